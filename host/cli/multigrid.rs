@@ -8,7 +8,7 @@ use kernweave_device::Float;
 
 use super::problem::{Problem, agree};
 use super::solve::Flags;
-use super::solving::System;
+use super::solving::{System, timed};
 use crate::sparse::builtin::Builtin;
 use crate::store::{Need, Partition, Storage, cut_by_weights};
 use crate::{Elliptic, Error, Field, Layout, Multigrid, Operator, Result, Solver, Wall};
@@ -39,8 +39,10 @@ pub(super) fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> R
         Some(path) => b.recut_from(&reshaped(&problem.read_vector(path)?, n as i64)?),
         None => a.apply(&mut b, &grid.field(|_| T::ONE)?),
     }
-    let (m, entries) = (Multigrid::new(&a)?, builtin.entries());
-    System { a: &a, b: &b, m: Some(&m), entries, format: "stencil".into() }.solve(flags, json)
+    let (m, setup_seconds) = timed(&grid.world(), || Multigrid::new(&a))?;
+    let entries = builtin.entries();
+    let format = "stencil".into();
+    System { a: &a, b: &b, m: Some(&m), setup_seconds, entries, format }.solve(flags, json)
 }
 
 /// Saves a vector, or a cube as the vector of its points in C order.

@@ -12,7 +12,7 @@ use super::{Compute, Precision, multigrid, output, solving};
 use crate::device::missing_gpu_hint;
 use crate::io::{has_extension, history};
 use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
-use crate::{Error, Format, Result, World};
+use crate::{Error, Format, Matrix, Result, World};
 
 const RESTART: usize = 30;
 const BLOCK_SIZE: usize = 4;
@@ -40,7 +40,10 @@ pub(super) struct Flags {
     /// The preconditioner; multigrid serves poisson:N only
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     precond: Precond,
-    /// The solve has converged once |b - Ax| is at most this times |b|
+    /// What A maps to 0, if it is singular; that part is taken out of b and of x
+    #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
+    pub null_space: Option<NullSpace>,
+    /// Converged means that |b - Ax| is at most this times |b|, and small in each row's own scale
     #[arg(long, default_value = "1e-8", value_parser = tolerance, allow_hyphen_values = true)]
     pub rtol: f64,
     /// The most iterations
@@ -84,6 +87,11 @@ enum Precond {
     Multigrid,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum NullSpace {
+    Constant,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Storage {
     Auto,
@@ -93,8 +101,8 @@ enum Storage {
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim().parse().ok().filter(|rtol| (0.0..f64::INFINITY).contains(rtol));
-    number.ok_or("it must be a finite number of 0 or more, such as 1e-8")
+    let number = text.trim().parse().ok().filter(|rtol| (0.0..1.0).contains(rtol));
+    number.ok_or("it must be a finite number of 0 or more and less than 1, such as 1e-8")
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {
@@ -218,13 +226,23 @@ fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> Result<ExitC
         output::say_once(&world, "note: the matrix has very long rows, so it is stored as csr");
     }
     let b = problem.rhs(&a, flags.rhs.as_deref())?;
-    let m: Option<Box<dyn Operator<T>>> = match flags.precond {
-        Precond::None | Precond::Multigrid => None,
-        Precond::Jacobi => Some(Box::new(Jacobi::new(&a)?)),
-        Precond::BlockJacobi => Some(Box::new(BlockJacobi::new(&a, flags.block_size)?)),
-        Precond::Chebyshev => Some(Box::new(Chebyshev::new(&a, flags.degree)?)),
+    let (m, setup_seconds) = solving::timed(&world, || preconditioner(&a, flags))?;
+    let system = solving::System {
+        a: &a,
+        b: &b,
+        m: m.as_deref(),
+        setup_seconds,
+        entries: a.entries(),
+        format: a.format().to_string(),
     };
-    let format = a.format().to_string();
-    let system = solving::System { a: &a, b: &b, m: m.as_deref(), entries: a.entries(), format };
     system.solve(flags, json)
+}
+
+fn preconditioner<T: Float>(a: &Matrix<T>, flags: &Flags) -> Result<Option<Box<dyn Operator<T>>>> {
+    Ok(match flags.precond {
+        Precond::None | Precond::Multigrid => None,
+        Precond::Jacobi => Some(Box::new(Jacobi::new(a)?)),
+        Precond::BlockJacobi => Some(Box::new(BlockJacobi::new(a, flags.block_size)?)),
+        Precond::Chebyshev => Some(Box::new(Chebyshev::new(a, flags.degree)?)),
+    })
 }

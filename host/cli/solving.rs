@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::multigrid::save_as_vector;
 use super::output;
 use super::problem::{agree, builtin};
-use super::solve::{Flags, word};
+use super::solve::{Flags, NullSpace, word};
 use crate::comm::Call;
 use crate::io::history;
 use crate::sparse::builtin::Builtin;
@@ -23,6 +23,8 @@ pub(super) struct System<'a, T> {
     pub a: &'a dyn Operator<T>,
     pub b: &'a Field<T>,
     pub m: Option<&'a dyn Operator<T>>,
+    /// What it took to make `m`.
+    pub setup_seconds: f64,
     pub entries: u64,
     /// How `a` is stored.
     pub format: String,
@@ -36,6 +38,7 @@ struct Summary {
     relative_residual: f64,
     digest: String,
     seconds: f64,
+    setup_seconds: f64,
     shards: Vec<Shard>,
     hint: Option<&'static str>,
     restarts: u64,
@@ -65,6 +68,7 @@ impl<T: Float> System<'_, T> {
             relative_residual: report.relative_residual,
             digest: x.digest()?.to_string(),
             seconds,
+            setup_seconds: self.setup_seconds,
             shards: x.layout().shards(),
             hint: Some(report.status.hint()).filter(|hint| !hint.is_empty()),
             restarts: report.restarts,
@@ -98,6 +102,7 @@ impl<T: Float> System<'_, T> {
     fn iterate(&self, x: &mut Field<T>, flags: &Flags) -> Result<(Report, f64)> {
         let (world, mut solver) = (x.layout().world(), Solver::new(flags.method(), x)?);
         solver.rtol(flags.rtol).max_iterations(flags.max_iters);
+        solver.constant_null_space(flags.null_space == Some(NullSpace::Constant));
         if flags.history.is_some() {
             solver.keep_history()?;
         }
@@ -120,6 +125,15 @@ impl<T: Float> System<'_, T> {
         bar.finish_and_clear();
         Ok((solver.report()?, seconds))
     }
+}
+
+/// Makes a preconditioner, and gives the seconds that this took.
+pub(super) fn timed<M>(world: &World, make: impl FnOnce() -> Result<M>) -> Result<(M, f64)> {
+    world.sync()?;
+    let start = Instant::now();
+    let made = make()?;
+    world.sync()?;
+    Ok((made, start.elapsed().as_secs_f64()))
 }
 
 /// If so, the statements must depend neither on the devices nor on a terminal, or two records of
