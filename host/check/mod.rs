@@ -24,6 +24,7 @@ pub(crate) use trace::{Kind, Span, Timeline};
 
 use crate::comm::Call;
 use crate::error::Result;
+use crate::io::warn;
 use crate::store::Machine;
 use record::Record;
 
@@ -76,9 +77,7 @@ impl Inspector {
     pub fn open(wishes: &Wishes, machine: &mut Machine, call: Call) -> Result<Self> {
         let (cpu, finite) = (wishes.has(Check::Cpu), wishes.has(Check::Finite));
         if cpu && machine.comm.rank() == 0 && !machine.shards.iter().any(|shard| shard.is_gpu()) {
-            eprintln!(
-                "warning: this job has no GPU, so the check `cpu` compares the CPU with itself"
-            );
+            warn("this job has no GPU, so the check `cpu` compares the CPU with itself");
         }
         let record = wishes.record.as_ref().map(|path| Record::open(path, &machine.comm, call));
         let record = record.transpose()?;

@@ -152,7 +152,9 @@ fn warn_of_missing_twin(machine: &Machine, pass: &Pass) {
     thread_local!(static WARNED: RefCell<BTreeSet<Site>> = RefCell::default());
     if machine.comm.rank() == 0 && WARNED.with_borrow_mut(|warned| warned.insert(pass.site)) {
         let (name, at) = (super::name_of([pass]), line_of(pass.site));
-        eprintln!("warning: `{name}` at {at} has no twin, so it is not compared with the CPU");
+        crate::io::warn(&format!(
+            "`{name}` at {at} has no twin, so it is not compared with the CPU"
+        ));
     }
 }
 

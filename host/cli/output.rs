@@ -7,6 +7,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::comm::{Call, Comm, Options};
+pub(super) use crate::io::stream::tell as say;
 use crate::{Error, Result, Shard, World};
 
 /// Prints a result and a newline. A reader that has gone, as `head` does, is no failure.
@@ -26,12 +27,7 @@ pub(super) fn print_once(world: &World, text: &str) -> Result<()> {
     world.0.machine().comm.agree(Call::new("printing the result", Location::caller()), printed)
 }
 
-/// Writes a line to standard error, or nowhere if that is closed.
-pub(super) fn say(text: &str) {
-    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
-}
-
-/// The same from rank 0 alone.
+/// Writes a line to standard error from rank 0 alone.
 pub(super) fn say_once(world: &World, text: &str) {
     if world.rank() == 0 {
         say(text);

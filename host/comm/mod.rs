@@ -7,6 +7,7 @@
 
 mod call;
 mod collective;
+mod files;
 mod frame;
 mod launcher;
 mod leave;
@@ -33,9 +34,9 @@ pub(crate) use call::{Call, Detail};
 pub(crate) use frame::Merge;
 pub(crate) use message::Request;
 pub(crate) use wait::Waited;
-pub(crate) use watch::{Region, say};
+pub(crate) use watch::{Region, lock, note_progress, say};
 
-use crate::error::{Error, Result, Site};
+use crate::error::{Error, Result, Site, line_of};
 use state::Place;
 use watch::{Running, Watch, Watchdog};
 use wire::{Control, Wire};
@@ -192,7 +193,8 @@ impl Comm {
 
     /// Puts the user's own code under the deadline until the guard is dropped.
     pub fn enter(&self, name: &str, site: Site) -> Region {
-        Region::enter(&self.job.watch, Call::new("region", site), Some(name.to_owned()))
+        let text = format!("region \"{name}\" at {}", line_of(site));
+        Region::enter(&self.job.watch, Call::new("region", site), Some(text))
     }
 
     /// Puts a blocking call under the deadline until the guard is dropped.

@@ -11,8 +11,8 @@ use crate::field::{Field, Layout, World};
 use crate::io::array::Region;
 use crate::io::atomic::check_writable;
 use crate::io::frame::{self, Format};
-use crate::io::has_extension;
 use crate::io::npy::Npy;
+use crate::io::{has_extension, input};
 use crate::store::{Cuboid, Partition};
 
 impl<T: Number> Field<T> {
@@ -80,9 +80,9 @@ impl Layout {
         read: impl Fn(&mut Npy, &Region, &mut [T]) -> Result<()>,
     ) -> Result<Field<T>> {
         let call = self.reading("load", Location::caller())?;
-        let opened =
-            Npy::open(path).and_then(|npy| npy.check(&self.partition.shape()).map(|()| npy));
-        let mut npy = self.runtime.machine().comm.agree(call, opened)?;
+        let open =
+            || Npy::open(path).and_then(|npy| npy.check(&self.partition.shape()).map(|()| npy));
+        let mut npy = input::read(&self.runtime.machine().comm, call, path, open)?;
         self.filled(call, npy.good_piece(), |region, values| read(&mut npy, region, values))
     }
 

@@ -6,17 +6,20 @@ pub(crate) mod atomic;
 pub(crate) mod checkpoint;
 pub(crate) mod frame;
 pub(crate) mod history;
+pub(crate) mod input;
 pub(crate) mod market;
 pub(crate) mod npy;
 pub(crate) mod picture;
 #[cfg(test)]
 pub(crate) mod samples;
+pub(crate) mod stream;
 mod text;
 pub(crate) mod vector;
 mod vti;
 
 use std::path::Path;
 
+pub(crate) use self::stream::warn;
 use crate::error::Error;
 
 /// Whether the name of `path` ends in `.extension`, in any letter case.

@@ -201,10 +201,12 @@ fn activity(state: &State, is_one: bool) -> String {
 /// The two operations before the current one.
 fn history(state: &State) -> &[String] {
     let current = || state.wait.iter().map(|wait| &wait.call).chain(&state.region);
-    // The ring has a user's region without its name.
+    // The ring has a user's region without its name, and work on a file without the file.
     let is_current = |call: &&String| {
         current().any(|current| {
-            current == *call || call.strip_prefix("region ").is_some_and(|at| current.ends_with(at))
+            current == *call
+                || current.starts_with(&format!("{call}, "))
+                || call.strip_prefix("region ").is_some_and(|at| current.ends_with(at))
         })
     };
     let skipped = state.latest.iter().take(current().count()).take_while(is_current).count();
@@ -224,7 +226,7 @@ fn verb(ranks: &Ranks, one: &'static str, several: &'static str) -> &'static str
 }
 
 /// Such as `rank 3` or `ranks 0-2, 4-54`.
-fn name(ranks: &Ranks) -> String {
+pub(super) fn name(ranks: &Ranks) -> String {
     let ranks_in_order: Vec<usize> = ranks.iter().copied().collect();
     let runs = ranks_in_order.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
@@ -236,7 +238,7 @@ fn name(ranks: &Ranks) -> String {
     format!("{} {}{total}", verb(ranks, "rank", "ranks"), abridge(runs, ", "))
 }
 
-fn abridge(mut items: Vec<String>, separator: &str) -> String {
+pub(super) fn abridge(mut items: Vec<String>, separator: &str) -> String {
     if items.len() > ITEMS {
         items.splice(ITEMS - 1..items.len() - 1, ["…".to_owned()]);
     }

@@ -6,7 +6,6 @@ mod ring;
 mod signals;
 mod watchdog;
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -18,7 +17,7 @@ pub(super) use watchdog::Watchdog;
 use super::Call;
 use super::report::Report;
 use super::state::{Cause, Notice, Place, State, Verdict, Wait};
-use crate::error::{Error, Result, line_of};
+use crate::error::{Error, Result};
 
 /// How long ranks have to answer a roll call.
 pub(super) const ANSWERS: Duration = Duration::from_millis(1000);
@@ -64,7 +63,8 @@ impl Roster {
 struct Entry {
     id: u64,
     call: Call,
-    name: Option<String>,
+    /// What a report says in place of the call.
+    text: Option<String>,
 }
 
 /// Keeps a stretch of code under the deadline while it lives.
@@ -75,10 +75,10 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(super) fn enter(watch: &Arc<Watch>, call: Call, name: Option<String>) -> Self {
+    pub(super) fn enter(watch: &Arc<Watch>, call: Call, text: Option<String>) -> Self {
         let id = watch.ring.count();
         watch.ring.push(call);
-        lock(&watch.regions).push(Entry { id, call, name });
+        lock(&watch.regions).push(Entry { id, call, text });
         Self { watch: watch.clone(), id }
     }
 }
@@ -214,10 +214,8 @@ impl Watch {
     }
 
     fn state(&self) -> State {
-        let region = lock(&self.regions).last().map(|Entry { call, name, .. }| match name {
-            Some(name) => format!("region \"{name}\" at {}", line_of(call.site)),
-            None => call.to_string(),
-        });
+        let describe = |entry: &Entry| entry.text.clone().unwrap_or_else(|| entry.call.to_string());
+        let region = lock(&self.regions).last().map(describe);
         let running = self.running.load(Acquire).checked_sub(1).and_then(|it| self.groups.read(it));
         let region = running.map(|call| call.to_string()).or(region);
         let mut latest = Vec::from_iter(self.ring.latest().iter().map(Call::to_string));
@@ -243,15 +241,19 @@ impl Watch {
 }
 
 /// Locks `mutex` even after a panic: a report is needed most when something has gone wrong.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Prints to standard error in one write, and without the lock that a stuck thread may hold.
+/// Prints a message of the library to standard error.
 pub(crate) fn say(text: &str) {
-    use std::os::fd::AsFd;
-    if let Ok(stderr) = std::io::stderr().as_fd().try_clone_to_owned() {
-        // There is nowhere left to report a failure of this write.
-        let _ = std::fs::File::from(stderr).write_all(format!("kernweave: {text}\n").as_bytes());
-    }
+    crate::io::stream::tell(&format!("kernweave: {text}"));
+}
+
+/// Counts the reads and writes of this process, which any thread may make.
+static FILE_PROGRESS: AtomicU64 = AtomicU64::new(0);
+
+/// Tells the watchdog that a read or a write has ended, so that its rank is not stuck.
+pub(crate) fn note_progress() {
+    FILE_PROGRESS.fetch_add(1, Relaxed);
 }

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::signals::{self, Listener};
-use super::{ANSWERS, GRACE, LINGER, PATIENCE, Watch, lock, say};
+use super::{ANSWERS, FILE_PROGRESS, GRACE, LINGER, PATIENCE, Watch, lock, say};
 use crate::comm::leave::{end_process, force_end};
 use crate::comm::state::{Cause, Notice};
 use crate::comm::wait::LONGEST_GAP;
@@ -26,7 +26,7 @@ impl Watchdog {
         let rounds = Rounds {
             watch: watch.clone(),
             signals: watch.take_over.then(Listener::new),
-            progress: (0, 0),
+            progress: [0; 3],
             still: Duration::ZERO,
             alarmed: None,
             decided: None,
@@ -55,7 +55,7 @@ struct Rounds {
     watch: Arc<Watch>,
     signals: Option<Listener>,
     /// The rank's counts when they last changed, and how long ago that was.
-    progress: (u64, u64),
+    progress: [u64; 3],
     still: Duration,
     /// When this thread learnt of an alarm, and of a verdict.
     alarmed: Option<Instant>,
@@ -88,7 +88,7 @@ impl Rounds {
     /// Whether the rank has stood still past the deadline in a region, a group or one test of a wait.
     fn is_overdue(&mut self, gap: Duration) -> bool {
         let watch = &self.watch;
-        let progress = (watch.ring.count(), watch.pulse.load(Relaxed));
+        let progress = [watch.ring.count(), watch.pulse.load(Relaxed), FILE_PROGRESS.load(Relaxed)];
         let is_inside = watch.running.load(Relaxed) != 0 || !lock(&watch.regions).is_empty();
         let is_watched = is_inside || lock(&watch.wait).is_some();
         let has_moved = std::mem::replace(&mut self.progress, progress) != progress;
