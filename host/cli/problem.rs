@@ -12,8 +12,7 @@ use crate::io::market::{Header, Market, Symmetry};
 use crate::io::{unreadable, vector};
 use crate::sparse::builtin::Builtin;
 use crate::sparse::source::RowSource;
-use crate::sparse::structure::Asymmetry;
-use crate::sparse::triplets::LocalRows;
+use crate::sparse::symmetry::Likeness;
 use crate::sparse::{open_square, read_own_rows};
 use crate::store::{Need, Storage};
 use crate::{Error, Field, Format, Layout, Matrix, Result, World};
@@ -105,8 +104,7 @@ impl Problem {
             Need { name: "the matrix".into(), bytes: bytes.collect() }
         });
         ledger.check(&Vec::from_iter(matrix.into_iter().chain([vectors.clone()])))?;
-        let build = || self.build(format, symmetric_for, &[vectors]);
-        output::busy(&self.layout.world(), "setting up the matrix".into(), build)
+        self.build(format, symmetric_for, &[vectors])
     }
 
     /// Builds the matrix. If `symmetric_for` names a method, a nonsymmetric one is refused.
@@ -124,37 +122,39 @@ impl Problem {
         symmetric_for: Option<&str>,
         beside: &[Need],
     ) -> Result<Matrix<T>> {
+        let world = self.layout.world();
         let stored;
         let (source, suspect): (&dyn RowSource, _) = match &self.origin {
             Origin::Builtin(builtin) => (builtin, !matches!(builtin, Builtin::Poisson(_))),
             Origin::File(market) => {
-                stored = read_own_rows(&self.layout, market, Location::caller())?;
+                let read = || read_own_rows(&self.layout, market, Location::caller());
+                stored = output::busy(&world, "reading the matrix".into(), read)?;
                 (&stored, market.header.symmetry != Symmetry::Symmetric)
             }
         };
         if let Some(method) = symmetric_for.filter(|_| suspect) {
-            let refusal = self.first_asymmetry(source).and_then(|entry| match entry {
-                None => Ok(()),
-                Some(entry) => Err(Error::Input(format!(
-                    "{method} needs a symmetric matrix, and {entry}; use --method bicgstab or gmres"
-                ))),
-            });
-            agree(&self.layout.world(), refusal)?;
+            self.check_symmetry(method, source)?;
         }
-        Matrix::from_source_beside(&self.layout, source, format, beside)
+        let build = || Matrix::from_source_beside(&self.layout, source, format, beside);
+        output::busy(&world, "setting up the matrix".into(), build)
     }
 
-    /// Among this rank's rows.
-    fn first_asymmetry(&self, source: &dyn RowSource) -> Result<Option<Asymmetry>> {
-        let (own, machine) = (self.layout.own_rows(), self.layout.runtime.machine());
-        let (origin, is_alone) = (&self.origin, machine.comm.size() == 1);
-        machine.cpu.pool().install(|| match origin {
-            Origin::File(market) if !is_alone => {
-                let transposed = LocalRows::read_transposed(market, own.clone())?;
-                Ok(Asymmetry::first(source, own, |i, j| transposed.entry(i, j)))
+    fn check_symmetry(&self, method: &str, source: &dyn RowSource) -> Result<()> {
+        let call = Call::new("checking the symmetry", Location::caller());
+        match Likeness::of(&self.layout, call, source)? {
+            Likeness::Symmetric => Ok(()),
+            Likeness::Nearly(entry) => {
+                let warning = format!(
+                    "warning: the matrix is only nearly symmetric: {entry}; if {method} does not \
+                     converge, use --method bicgstab or gmres"
+                );
+                output::say_once(&self.layout.world(), &warning);
+                Ok(())
             }
-            _ => Ok(Asymmetry::first(source, own, |i, j| source.entry(j, i))),
-        })
+            Likeness::Nonsymmetric(entry) => Err(Error::Input(format!(
+                "{method} needs a symmetric matrix, and {entry}; use --method bicgstab or gmres"
+            ))),
+        }
     }
 
     /// The vector in `file`, or else the problem's own, which is A·1 for a file.

@@ -10,6 +10,7 @@ mod readback;
 pub(crate) mod source;
 pub(crate) mod structure;
 mod survey;
+pub(crate) mod symmetry;
 pub(crate) mod triplets;
 
 pub use entries::Entries;

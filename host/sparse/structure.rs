@@ -1,19 +1,15 @@
 //! What a matrix looks like: its norms, bands, diagonal and symmetry.
 
-use std::fmt;
 use std::ops::Range;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::source::RowSource;
+use super::symmetry::{Asymmetry, ROUNDING};
 
 /// Distinct diagonals are counted up to here.
 pub(crate) const MAX_DIAGONALS: usize = 1024;
-
-/// Mirror images may differ by this much of the largest entry in the row, because assembling a
-/// symmetric matrix rounds its two halves differently.
-const ROUNDING: f64 = 1e-12;
 
 /// The facts that `kernweave info` shows. Stored zeros count as entries.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +41,7 @@ impl Structure {
         };
         let surveys: Vec<Survey> = pieces(0..rows).map(survey).collect();
         let all = surveys.into_iter().fold(Survey::default(), Survey::merge);
-        let mirror = |i, j| source.entry(j, i);
+        let asymmetry = || Asymmetry::first(source, 0..rows, ROUNDING, |i, j| source.entry(j, i));
         Self {
             rows,
             cols,
@@ -57,7 +53,7 @@ impl Structure {
             diagonal_zeros: rows.min(cols) - all.on_diagonal,
             longest_row: all.longest,
             diagonals: Some(all.offsets.len()).filter(|&count| count <= MAX_DIAGONALS),
-            asymmetry: (rows == cols).then(|| Asymmetry::first(source, 0..rows, mirror)).flatten(),
+            asymmetry: (rows == cols).then(asymmetry).flatten(),
         }
     }
 
@@ -67,48 +63,8 @@ impl Structure {
     }
 }
 
-/// An entry that differs from its mirror image. It is displayed counting from 1, as files do.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Asymmetry {
-    pub(crate) row: u64,
-    pub(crate) column: u64,
-    pub(crate) value: f64,
-    pub(crate) mirror: f64,
-}
-
-impl Asymmetry {
-    /// The first among the stored entries of `rows`, where `mirror(i, j)` is the entry (j, i).
-    pub(crate) fn first(
-        source: &dyn RowSource,
-        rows: Range<u64>,
-        mirror: impl Fn(u64, u64) -> f64 + Sync,
-    ) -> Option<Self> {
-        let first_in_row = |row, columns: &[u64], values: &[f64]| {
-            let allowed = ROUNDING * values.iter().fold(0.0, |largest, v| v.abs().max(largest));
-            let off_diagonal = columns.iter().zip(values).filter(|&(&column, _)| column != row);
-            off_diagonal
-                .map(|(&column, &value)| Self { row, column, value, mirror: mirror(row, column) })
-                .find(|entry| (entry.value - entry.mirror).abs() > allowed)
-        };
-        pieces(rows).find_map_first(|piece| {
-            let mut first = None;
-            source.for_each_filled_row(piece, &mut |row, columns, values| {
-                first = first.or_else(|| first_in_row(row, columns, values));
-            });
-            first
-        })
-    }
-}
-
-impl fmt::Display for Asymmetry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (i, j) = (self.row + 1, self.column + 1);
-        write!(f, "entry ({i}, {j}) is {:?}, but ({j}, {i}) is {:?}", self.value, self.mirror)
-    }
-}
-
 /// Cuts rows into pieces for threads, at places that depend on the rows alone.
-fn pieces(rows: Range<u64>) -> impl IndexedParallelIterator<Item = Range<u64>> {
+pub(super) fn pieces(rows: Range<u64>) -> impl IndexedParallelIterator<Item = Range<u64>> {
     let len = rows.end - rows.start;
     let step = len.div_ceil(256).max(1024);
     (0..len.div_ceil(step) as usize).into_par_iter().map(move |piece| {

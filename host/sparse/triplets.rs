@@ -11,10 +11,11 @@ use rustc_hash::FxHashMap;
 
 use super::source::{RowSource, VisitFilled};
 use crate::error::{Error, Result};
-use crate::io::market::Market;
+use crate::io::market::{Market, Symmetry};
 use crate::io::unreadable;
 
-/// The sort key of an entry is its row within the panel, above this many bits of column.
+/// The sort key of an entry is its row within the panel, above this many bits of column, above one
+/// bit that says whether it is the mirror image of the entry that was given.
 const COLUMN_BITS: u32 = 50;
 const PANEL_ROWS: u64 = 1 << 13;
 /// Up to this length a row is sorted in quadratic time.
@@ -55,6 +56,27 @@ struct Pile {
     values: Vec<f64>,
 }
 
+#[derive(Clone, Copy)]
+struct Place {
+    row: u64,
+    column: u64,
+    is_mirrored: bool,
+}
+
+impl Place {
+    fn given(row: u64, column: u64) -> Self {
+        Self { row, column, is_mirrored: false }
+    }
+}
+
+/// A place whose entries cannot be added up.
+struct Clash {
+    row: u64,
+    column: u64,
+    /// Whether it was given and mirrored too. Otherwise the sum is not finite.
+    is_in_both_triangles: bool,
+}
+
 impl LocalRows {
     pub(crate) fn builder(range: Range<u64>) -> Builder {
         Builder { range, piles: FxHashMap::default(), kept: 0, too_wide: None }
@@ -67,24 +89,14 @@ impl LocalRows {
 
     /// Checks the whole file, and keeps the rows in `range` unless they have over `most` entries.
     pub(crate) fn read_at_most(market: &Market, range: Range<u64>, most: u64) -> Result<Self> {
-        Self::read_placed(market, range, most, |row, column| (row, column))
-    }
-
-    /// The same for the transpose of the file's matrix: what a rank needs beside its own rows to
-    /// check them for symmetry.
-    pub(crate) fn read_transposed(market: &Market, range: Range<u64>) -> Result<Self> {
-        Self::read_placed(market, range, u64::MAX, |row, column| (column, row))
-    }
-
-    fn read_placed(
-        market: &Market,
-        range: Range<u64>,
-        most: u64,
-        place: impl Fn(u64, u64) -> (u64, u64) + Sync,
-    ) -> Result<Self> {
         let mut builder = Self::builder(range);
         market.for_each_batch(|entries| {
-            builder.extend(entries.iter().map(|&(i, j, value)| (place(i, j), value)));
+            let given = entries.iter().map(|&(i, j, value)| (Place::given(i, j), value));
+            match market.header.symmetry {
+                Symmetry::General => builder.extend(given),
+                Symmetry::Symmetric => builder.extend(mirrored(given, 1.0)),
+                Symmetry::Skew => builder.extend(mirrored(given, -1.0)),
+            }
             if builder.kept > most {
                 return Err(Error::Memory(format!(
                     "{}: this rank's rows have more than the {most} entries that its share of the \
@@ -94,11 +106,30 @@ impl LocalRows {
             }
             Ok(())
         })?;
-        builder.sort().map_err(|(row, column)| {
-            let (i, j) = place(row + 1, column + 1);
-            unreadable(market.path(), format!("the sum of the entries at ({i}, {j}) overflows"))
-        })
+        let cause = |Clash { row, column, is_in_both_triangles }| {
+            let [i, j] = [row + 1, column + 1];
+            if !is_in_both_triangles {
+                return format!("the sum of the entries at ({i}, {j}) overflows");
+            }
+            format!(
+                "the banner declares a symmetry, but both triangles are given, as ({i}, {j}) and \
+                 ({j}, {i}) are; change its last word to `general`, or keep one triangle"
+            )
+        };
+        builder.sort().map_err(|clash| unreadable(market.path(), cause(clash)))
     }
+}
+
+/// Each entry, followed by `sign` times its mirror image.
+fn mirrored(
+    given: impl Iterator<Item = (Place, f64)>,
+    sign: f64,
+) -> impl Iterator<Item = (Place, f64)> {
+    given.flat_map(move |(place, value)| {
+        let image = Place { row: place.column, column: place.row, is_mirrored: true };
+        let count = if place.row == place.column { 1 } else { 2 };
+        [(place, value), (image, sign * value)].into_iter().take(count)
+    })
 }
 
 impl RowSource for LocalRows {
@@ -138,22 +169,23 @@ impl Builder {
         if column >= MAX_COLUMNS {
             self.too_wide.get_or_insert((row, column));
         } else if self.range.contains(&row) {
-            self.piles.entry(row / PANEL_ROWS).or_default().push((row, column), value);
+            self.piles.entry(row / PANEL_ROWS).or_default().push(Place::given(row, column), value);
             self.kept += 1;
         }
     }
 
     /// The same for many entries within the limit of columns, which often share a panel.
-    fn extend(&mut self, entries: impl Iterator<Item = ((u64, u64), f64)>) {
+    fn extend(&mut self, entries: impl Iterator<Item = (Place, f64)>) {
         let (range, mut kept) = (self.range.clone(), 0);
-        let mut entries = entries.filter(|((row, _), _)| range.contains(row)).peekable();
-        while let Some(&((first, _), _)) = entries.peek() {
-            let panel = first / PANEL_ROWS;
+        let mut entries = entries.filter(|(place, _)| range.contains(&place.row)).peekable();
+        while let Some((first, _)) = entries.peek() {
+            let panel = first.row / PANEL_ROWS;
             // In an ordered file a new pile grows about as large as those before it.
             let piles = self.piles.len().max(1);
             let new = || Pile::with_room((self.kept as usize / piles * 9 / 8).min(1 << 19));
             let pile = self.piles.entry(panel).or_insert_with(new);
-            while let Some((place, value)) = entries.next_if(|it| it.0.0 / PANEL_ROWS == panel) {
+            let is_in_panel = |(place, _): &(Place, f64)| place.row / PANEL_ROWS == panel;
+            while let Some((place, value)) = entries.next_if(is_in_panel) {
                 pile.push(place, value);
                 kept += 1;
             }
@@ -168,11 +200,12 @@ impl Builder {
         if let Some(place) = self.too_wide {
             return Err(refuse(place, "is beyond the limit of 2^50 columns"));
         }
-        self.sort().map_err(|place| refuse(place, "is not finite, or its duplicates overflow"))
+        let why = "is not finite, or its duplicates overflow";
+        self.sort().map_err(|clash| refuse((clash.row, clash.column), why))
     }
 
-    /// Fails with the first place at which the sum is not finite.
-    fn sort(self) -> Result<LocalRows, (u64, u64)> {
+    /// Fails with the first clash.
+    fn sort(self) -> Result<LocalRows, Clash> {
         let mut piles = Vec::from_iter(self.piles);
         piles.sort_unstable_by_key(|&(panel, _)| panel);
         let panels: Vec<_> = piles
@@ -192,8 +225,8 @@ impl Pile {
     }
 
     #[inline(always)]
-    fn push(&mut self, (row, column): (u64, u64), value: f64) {
-        self.keys.push((row % PANEL_ROWS) << COLUMN_BITS | column);
+    fn push(&mut self, Place { row, column, is_mirrored }: Place, value: f64) {
+        self.keys.push(((row % PANEL_ROWS) << COLUMN_BITS | column) << 1 | u64::from(is_mirrored));
         self.values.push(value);
     }
 
@@ -202,7 +235,7 @@ impl Pile {
         if self.keys.is_sorted() {
             return;
         }
-        let row_of = |key: u64| (key >> COLUMN_BITS) as usize;
+        let row_of = |key: u64| (key >> 1 >> COLUMN_BITS) as usize;
         let entries = self.keys.iter().copied().zip(self.values.iter().copied());
         if self.keys.len() < PANEL_ROWS as usize / 16 {
             // Too few entries to pay for a counter a row.
@@ -234,10 +267,10 @@ impl Pile {
             if entries.len() <= SHORT_ROW {
                 // Counting the keys that go before each has no branch to mispredict.
                 for (at, &(key, value)) in entries.iter().enumerate() {
-                    let before =
-                        |(n, other): (usize, &(u64, f64))| other.0 < key + u64::from(n < at);
-                    let place =
-                        entries.iter().enumerate().map(|it| usize::from(before(it))).sum::<usize>();
+                    let is_before = |(n, other): (usize, &(u64, f64))| {
+                        usize::from((other.0 < key) | (other.0 == key) & (n < at))
+                    };
+                    let place: usize = entries.iter().enumerate().map(is_before).sum();
                     (keys[place], values[place]) = (key, value);
                 }
                 return;
@@ -250,24 +283,28 @@ impl Pile {
     }
 
     /// Sums the duplicates of a sorted pile and turns its keys into columns, in place.
-    fn compress(self, first_row: u64) -> Result<Panel, (u64, u64)> {
+    fn compress(self, first_row: u64) -> Result<Panel, Clash> {
         let Self { mut keys, mut values } = self;
         let mut rows = Vec::new();
         let (mut read, mut kept) = (0, 0);
-        while let Some(&key) = keys.get(read) {
-            let mut sum = values[read];
-            read += 1;
-            while keys.get(read) == Some(&key) {
+        while let Some(place) = keys.get(read).map(|key| key >> 1) {
+            let mut sum = -0.0;
+            // A zero adds nothing, so a triangle may be written out as zeros.
+            let mut triangles = 0;
+            while keys.get(read).is_some_and(|key| key >> 1 == place) {
                 sum += values[read];
+                triangles |= u8::from(values[read] != 0.0) << (keys[read] & 1);
                 read += 1;
             }
-            let (row, column) = (first_row + (key >> COLUMN_BITS), key % MAX_COLUMNS);
-            if !sum.is_finite() {
-                return Err((row, column));
+            let row = first_row + (place >> COLUMN_BITS);
+            let column = place % MAX_COLUMNS;
+            let is_in_both_triangles = triangles == 0b11;
+            if is_in_both_triangles || !sum.is_finite() {
+                return Err(Clash { row, column, is_in_both_triangles });
             }
             (keys[kept], values[kept]) = (column, sum);
             kept += 1;
-            if keys.get(read).is_none_or(|next| next >> COLUMN_BITS != key >> COLUMN_BITS) {
+            if keys.get(read).is_none_or(|next| next >> 1 >> COLUMN_BITS != place >> COLUMN_BITS) {
                 rows.push((row, kept));
             }
         }
@@ -320,9 +357,8 @@ mod tests {
         let text = "%%MatrixMarket matrix coordinate real general\n2 2 2\n2 1 1e308\n2 1 1e308\n";
         let path = file(".mtx", text);
         let market = Market::open(&path).unwrap();
-        for read in [LocalRows::read, LocalRows::read_transposed] {
-            assert!(read(&market, 0..2).err().unwrap().to_string().contains("(2, 1) overflows"));
-        }
+        let error = LocalRows::read(&market, 0..2).err().unwrap();
+        assert!(error.to_string().contains("(2, 1) overflows"));
     }
 
     #[test]

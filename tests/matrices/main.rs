@@ -12,3 +12,4 @@ mod layouts;
 mod products;
 mod refusals;
 mod solves;
+mod symmetry;

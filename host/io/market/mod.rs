@@ -4,11 +4,8 @@ mod header;
 #[cfg(test)]
 mod tests;
 
-use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-
-use rustc_hash::FxBuildHasher;
 
 pub(super) use self::header::starts_banner;
 pub(crate) use self::header::{Header, Storage, Symmetry};
@@ -42,15 +39,14 @@ impl Market {
         &self.path
     }
 
-    /// Shows `visit` all entries in the order of the file, each followed by the mirror image that
-    /// the symmetry implies. Duplicates are not summed. Each call is one pass over the file.
+    /// Shows `visit` the entries in the order of the file, without those that a symmetry implies.
+    /// Duplicates are not summed. Each call is one pass over the file.
     pub(crate) fn for_each_batch(
         &self,
         mut visit: impl FnMut(&[Entry]) -> Result<()> + Send,
     ) -> Result<()> {
         let (header, text) = (self.header, self.entries()?);
         let mut tally = Tally { declared: header.stored, seen: 0 };
-        let mut mirror = Mirror::new(header.symmetry);
         if header.storage == Storage::Array {
             let mut places = array_places(header);
             let mut entries = Vec::new();
@@ -58,16 +54,16 @@ impl Market {
                 tally.count(batch)?;
                 entries.clear();
                 entries.extend(batch.records.iter().zip(&mut places).map(|(&v, (i, j))| (i, j, v)));
-                visit(mirror.expand(&entries))
+                visit(&entries)
             })?;
         } else {
             text.for_each_batch(
                 #[inline(always)]
                 |line| parse_entry(line, &header),
-                |batch| tally.count(batch).and_then(|()| visit(mirror.expand(batch.records))),
+                |batch| tally.count(batch).and_then(|()| visit(batch.records)),
             )?;
         }
-        tally.finish().and(mirror.finish()).map_err(|cause| unreadable(&self.path, cause))
+        tally.finish().map_err(|cause| unreadable(&self.path, cause))
     }
 
     /// The text from the first entry on.
@@ -164,50 +160,5 @@ impl Tally {
             return Ok(());
         }
         Err(format!("the file is truncated: it declares {declared} entries and holds {seen}"))
-    }
-}
-
-/// Adds the entries that a symmetry implies.
-struct Mirror {
-    symmetry: Symmetry,
-    expanded: Vec<Entry>,
-    /// Sums of the hashes of each triangle's entries, which are equal if it is given twice.
-    triangles: [u64; 2],
-}
-
-impl Mirror {
-    fn new(symmetry: Symmetry) -> Self {
-        Self { symmetry, expanded: Vec::new(), triangles: [0; 2] }
-    }
-
-    fn expand<'a>(&'a mut self, entries: &'a [Entry]) -> &'a [Entry] {
-        let sign = match self.symmetry {
-            Symmetry::General => return entries,
-            Symmetry::Symmetric => 1.0,
-            Symmetry::Skew => -1.0,
-        };
-        self.expanded.clear();
-        for &(i, j, value) in entries {
-            self.expanded.push((i, j, value));
-            if i != j {
-                self.expanded.push((j, i, sign * value));
-                // Squared, because sums of a hash that is nearly linear would collide.
-                let hash = FxBuildHasher.hash_one((i.max(j), i.min(j), value.abs().to_bits()));
-                let triangle = &mut self.triangles[usize::from(i < j)];
-                *triangle = triangle.wrapping_add(hash.wrapping_mul(hash) | 1);
-            }
-        }
-        &self.expanded
-    }
-
-    /// Refuses a whole matrix under a symmetric banner, which summing would silently double.
-    fn finish(self) -> Result<(), String> {
-        let [lower, upper] = self.triangles;
-        if lower != upper || lower == 0 {
-            return Ok(());
-        }
-        Err("the banner declares a symmetry, but both triangles are given in full; \
-             change its last word to `general`, or keep one triangle"
-            .into())
     }
 }

@@ -10,6 +10,7 @@ use super::*;
 use crate::error::Error;
 use crate::io::samples::{file, mutated, public_matrix, seeded};
 use crate::io::text::MAX_LINE;
+use crate::sparse::source::RowSource;
 use crate::sparse::structure::Structure;
 use crate::sparse::triplets::LocalRows;
 
@@ -26,6 +27,17 @@ fn entries_of(market: &Market) -> Result<Vec<Entry>> {
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Entry>> {
     entries_of(&Market::open(file(".mtx", bytes))?)
+}
+
+/// The whole matrix, row by row.
+fn matrix(text: impl AsRef<[u8]>) -> Result<Vec<Entry>> {
+    let market = Market::open(file(".mtx", text))?;
+    let rows = 0..market.header.rows;
+    let mut entries = Vec::new();
+    LocalRows::read(&market, rows.clone())?.for_each_filled_row(rows, &mut |i, js, values| {
+        entries.extend(js.iter().zip(values).map(|(&j, &value)| (i, j, value)));
+    });
+    Ok(entries)
 }
 
 fn structure(path: &Path) -> Result<Structure> {
@@ -81,19 +93,19 @@ fn the_habits_of_editors_and_programs_change_nothing() {
 #[test]
 fn either_triangle_is_mirrored() {
     let text = "%%MatrixMarket matrix coordinate integer symmetric\n3 3 3\n1 1 4\n2 1 5\n2 3 6\n";
-    let expected = vec![(0, 0, 4.0), (1, 0, 5.0), (0, 1, 5.0), (1, 2, 6.0), (2, 1, 6.0)];
-    assert_eq!(read(text), Ok(expected));
+    let expected = vec![(0, 0, 4.0), (0, 1, 5.0), (1, 0, 5.0), (1, 2, 6.0), (2, 1, 6.0)];
+    assert_eq!(matrix(text), Ok(expected));
     let text = "%%MatrixMarket matrix coordinate pattern skew-symmetric\n2 2 1\n1 2\n";
-    assert_eq!(read(text), Ok(vec![(0, 1, 1.0), (1, 0, -1.0)]));
+    assert_eq!(matrix(text), Ok(vec![(0, 1, 1.0), (1, 0, -1.0)]));
 }
 
 #[test]
 fn arrays_go_down_the_columns() {
-    let array = |rest| read(format!("%%MatrixMarket matrix array real {rest}")).unwrap();
-    let square = [(0, 0, 1.0), (1, 0, 2.0), (0, 1, 2.0), (1, 1, 3.0)];
+    let array = |rest| matrix(format!("%%MatrixMarket matrix array real {rest}")).unwrap();
+    let square = [(0, 0, 1.0), (0, 1, 2.0), (1, 0, 2.0), (1, 1, 3.0)];
     assert_eq!(array("general\n2 2\n1\n2\n2\n3\n"), square);
     assert_eq!(array("symmetric\n2 2\n1\n2\n3\n"), square);
-    assert_eq!(array("skew-symmetric\n2 2\n7\n"), [(1, 0, 7.0), (0, 1, -7.0)]);
+    assert_eq!(array("skew-symmetric\n2 2\n7\n"), [(0, 1, -7.0), (1, 0, 7.0)]);
 }
 
 #[test]
@@ -153,9 +165,19 @@ fn lines_are_counted_alike_with_every_ending_wherever_the_blocks_end() {
 }
 
 #[test]
-fn a_whole_matrix_under_a_symmetric_banner_is_refused_and_not_doubled() {
-    let text = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 4\n1 2 -1\n2 1 -1\n";
-    assert_refused(text, None, "both triangles");
+fn a_place_in_both_triangles_under_a_symmetric_banner_is_refused_and_not_doubled() {
+    let with = |rest| matrix(format!("%%MatrixMarket matrix coordinate real {rest}"));
+    for rest in [
+        "symmetric\n3 3 3\n1 1 4\n1 2 -1\n2 1 -1\n",
+        "symmetric\n3 3 2\n1 2 -0.3\n2 1 -0.29999999999999993\n",
+        "symmetric\n3 3 3\n3 1 1e-20\n1 2 -1\n2 1 -1\n",
+        "skew-symmetric\n3 3 2\n2 1 1\n1 2 -1\n",
+    ] {
+        let message = with(rest).unwrap_err().to_string();
+        assert!(message.contains("both triangles are given, as (1, 2) and (2, 1)"), "{message}");
+    }
+    let zeros_above = "symmetric\n2 2 3\n1 2 0\n2 1 3\n2 1 4\n";
+    assert_eq!(with(zeros_above), Ok(vec![(0, 1, 7.0), (1, 0, 7.0)]));
 }
 
 #[test]
