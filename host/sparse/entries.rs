@@ -1,13 +1,15 @@
 //! The forms in which a program gives the entries of a matrix.
 
 use std::fmt::Display;
-use std::marker::PhantomData;
 use std::ops::Range;
+use std::panic::Location;
 
 use kernweave_device::Float;
 
+use super::overlap::{Overlap, Visit};
 use super::source::RowSource;
-use super::triplets::LocalRows;
+use super::triplets::{Builder, LocalRows};
+use crate::comm::Call;
 use crate::error::{Error, Result};
 use crate::field::Layout;
 
@@ -15,14 +17,25 @@ use crate::field::Layout;
 ///
 /// Indices are global. In every form the entries of a row may come in any order, those in the same
 /// place are added up in the order given, and a zero is stored like any other value.
+///
+/// A rank gives all entries of [its own rows](Layout::own_range). An entry for another rank's row
+/// is never sent there: it is dropped if that rank gave it too, with the same value and at least as
+/// often, and is an error otherwise. So all ranks may give the whole matrix, or a layer of overlap.
 pub struct Entries<'a, T> {
-    open: Open<'a>,
+    open: Open<'a, T>,
     base: u64,
-    element: PhantomData<T>,
 }
 
 type Source<'a> = Box<dyn RowSource + 'a>;
-type Open<'a> = Box<dyn FnOnce(Wanted) -> Result<Source<'a>> + 'a>;
+type Open<'a, T> = Box<dyn FnOnce(Wanted, &mut Overlap) -> Result<Given<'a, T>> + 'a>;
+
+/// Entries whose duplicates are not summed yet.
+enum Given<'a, T> {
+    /// This rank's own. The overlap has seen these and all others.
+    Triplets(Builder),
+    /// The overlap has seen none of them.
+    Rows(Unsorted<'a, T>),
+}
 
 /// What a rank needs of a matrix of `n` rows whose indices count from `base`.
 #[derive(Clone)]
@@ -33,10 +46,9 @@ struct Wanted {
 }
 
 impl<'a, T: Float> Entries<'a, T> {
-    /// Triplets of a row, a column and a value. A rank gives all entries of
-    /// [its own rows](Layout::own_range). It may give others too, which are dropped, not sent.
+    /// Triplets of a row, a column and a value.
     pub fn triplets(triplets: impl IntoIterator<Item = (usize, usize, T)> + 'a) -> Self {
-        Self::opened_by(move |Wanted { n, own, base }| {
+        Self::opened_by(move |Wanted { n, own, base }, overlap| {
             let mut builder = LocalRows::builder(own);
             for (i, j, value) in triplets {
                 let [row, column] = [i, j].map(|index| (index as u64).wrapping_sub(base));
@@ -48,8 +60,9 @@ impl<'a, T: Float> Entries<'a, T> {
                     return refuse(format!("is not finite ({value})"));
                 }
                 builder.push(row, column, value.to_f64());
+                overlap.add(row, column, value.to_f64());
             }
-            Ok(Box::new(builder.finish()?))
+            Ok(Given::Triplets(builder))
         })
     }
 
@@ -61,8 +74,10 @@ impl<'a, T: Float> Entries<'a, T> {
         S: Copy + Sync + Display + TryInto<u64>,
         C: Copy + Sync + Display + TryInto<u64>,
     {
-        Self::opened_by(move |wanted| {
-            let (first, base) = (wanted.first_of(starts.len(), 1, "the CSR starts")?, wanted.base);
+        Self::opened_by(move |wanted, _| {
+            let rows = wanted.rows_of(starts.len(), 1, "the CSR starts")?;
+            let first = rows.start;
+            let base = wanted.base;
             if index(starts[0], base) != 0 {
                 let cause = format!("the CSR starts begin at {}, not at {base}", starts[0]);
                 return Err(Error::Input(cause + "; for indices from 1, use `one_based`"));
@@ -71,7 +86,7 @@ impl<'a, T: Float> Entries<'a, T> {
                 let start = |row: u64| index(starts[(row - first) as usize], base) as usize;
                 start(row)..start(row + 1)
             };
-            for row in wanted.own.clone() {
+            for row in rows.clone() {
                 let (Range { start, end }, len) = (span(row), columns.len().min(values.len()));
                 if start > end || end > len {
                     let [start, end] = [0, 1].map(|k| starts[(row - first) as usize + k]);
@@ -92,7 +107,7 @@ impl<'a, T: Float> Entries<'a, T> {
                     )));
                 }
             }
-            Ok(unsorted(move |row, entries: &mut Vec<(u64, T)>| {
+            Ok(unsorted(rows, move |row, entries| {
                 entries.extend(span(row).map(|at| (index(columns[at], base), values[at])));
             }))
         })
@@ -102,8 +117,8 @@ impl<'a, T: Float> Entries<'a, T> {
     /// A rank asks for its own rows alone, from several threads and more than once, so `row` must
     /// give the same entries each time. Nothing but the matrix is stored.
     pub fn rows(row: impl Fn(usize, &mut dyn FnMut(usize, T)) + Sync + 'a) -> Self {
-        Self::opened_by(move |Wanted { base, .. }| {
-            Ok(unsorted(move |i, entries: &mut Vec<(u64, T)>| {
+        Self::opened_by(move |Wanted { own, base, .. }, _| {
+            Ok(unsorted(own, move |i, entries| {
                 row((i + base) as usize, &mut |j, value| entries.push((index(j, base), value)));
             }))
         })
@@ -112,13 +127,16 @@ impl<'a, T: Float> Entries<'a, T> {
     /// Diagonals, each as its offset (column minus row) and a value for each row, of the whole
     /// matrix or of [this rank](Layout::own_range). Values that fall outside the matrix are ignored.
     pub fn bands(bands: &'a [(isize, &'a [T])]) -> Self {
-        Self::opened_by(move |wanted| {
-            let first = |band: &(isize, &[T])| wanted.first_of(band.1.len(), 0, "each band");
-            let firsts = bands.iter().map(first).collect::<Result<Vec<_>>>()?;
-            Ok(unsorted(move |row: u64, entries: &mut Vec<(u64, T)>| {
-                for (&(offset, values), first) in bands.iter().zip(&firsts) {
-                    let column = row.checked_add_signed(offset as i64).filter(|&j| j < wanted.n);
-                    entries.extend(column.map(|column| (column, values[(row - first) as usize])));
+        Self::opened_by(move |wanted, _| {
+            let rows_of = |band: &(isize, &[T])| wanted.rows_of(band.1.len(), 0, "each band");
+            let spans = bands.iter().map(rows_of).collect::<Result<Vec<_>>>()?;
+            let rows = spans.iter().max_by_key(|rows| rows.end - rows.start).cloned();
+            Ok(unsorted(rows.unwrap_or(wanted.own), move |row, entries| {
+                for (&(offset, values), rows) in bands.iter().zip(&spans) {
+                    let column = row.checked_add_signed(offset as i64);
+                    if let Some(column) = column.filter(|&j| j < wanted.n && rows.contains(&row)) {
+                        entries.push((column, values[(row - rows.start) as usize]));
+                    }
                 }
             }))
         })
@@ -133,30 +151,70 @@ impl<'a, T: Float> Entries<'a, T> {
     /// The entries that `make` gives for the number of rows and this rank's own.
     #[cfg(feature = "sprs")]
     pub(crate) fn deferred(make: impl FnOnce(u64, Range<u64>) -> Result<Self> + 'a) -> Self {
-        Self::opened_by(|wanted| (make(wanted.n, wanted.own.clone())?.open)(wanted))
+        Self::opened_by(|wanted, overlap| {
+            (make(wanted.n, wanted.own.clone())?.open)(wanted, overlap)
+        })
     }
 
-    fn opened_by(open: impl FnOnce(Wanted) -> Result<Source<'a>> + 'a) -> Self {
-        Self { open: Box::new(open), base: 0, element: PhantomData }
+    fn opened_by(open: impl FnOnce(Wanted, &mut Overlap) -> Result<Given<'a, T>> + 'a) -> Self {
+        Self { open: Box::new(open), base: 0 }
     }
 
     pub(super) fn base(&self) -> u64 {
         self.base
     }
 
-    /// This rank's rows.
+    /// This rank's rows. All ranks call it together, and get the same error if any has one.
+    #[track_caller]
     pub(super) fn open(self, layout: &Layout) -> Result<Source<'a>> {
-        (self.open)(Wanted { n: layout.points() as u64, own: layout.own_rows(), base: self.base })
+        let call = Call::new("the entries of a matrix", Location::caller());
+        let comm = &layout.runtime.machine().comm;
+        let own = layout.own_rows();
+        let wanted = Wanted { n: layout.points() as u64, own: own.clone(), base: self.base };
+        let mut overlap = Overlap::new(layout, call, self.base);
+        let given = comm.agree(call, (self.open)(wanted, &mut overlap))?;
+        if let Given::Rows(source) = &given {
+            for others in [source.rows.start..own.start, own.end..source.rows.end] {
+                source.for_each_entry(others, &mut |i, j, value| overlap.add(i, j, value));
+            }
+        }
+        if !overlap.exists()? {
+            return comm.agree(call, given.summed()).map(|(source, _)| source);
+        }
+        let findings = match &given {
+            Given::Triplets(builder) => overlap.compare(|visit| builder.for_each_entry(visit))?,
+            Given::Rows(source) => {
+                source.for_each_entry(own.clone(), &mut |i, j, value| overlap.add(i, j, value));
+                overlap.compare(|visit| source.for_each_entry(own, visit))?
+            }
+        };
+        let (source, had_duplicates) = comm.agree(call, given.summed())?;
+        findings.judge(layout, call, had_duplicates).map(|()| source)
+    }
+}
+
+impl<'a, T: Float> Given<'a, T> {
+    /// The rows, and whether they were triplets with duplicates.
+    fn summed(self) -> Result<(Source<'a>, bool)> {
+        match self {
+            Self::Rows(source) => Ok((Box::new(source), false)),
+            Self::Triplets(builder) => {
+                let given = builder.entries();
+                let rows = builder.finish()?;
+                let had_duplicates = rows.entries() < given;
+                Ok((Box::new(rows), had_duplicates))
+            }
+        }
     }
 }
 
 impl Wanted {
-    /// The first row of an array that has an item for each row and `extra` more.
-    fn first_of(&self, len: usize, extra: u64, what: &str) -> Result<u64> {
+    /// The rows of an array that has an item for each row and `extra` more.
+    fn rows_of(&self, len: usize, extra: u64, what: &str) -> Result<Range<u64>> {
         let (all, own) = (self.n + extra, self.own.end - self.own.start + extra);
         match len as u64 {
-            len if len == all => Ok(0),
-            len if len == own => Ok(self.own.start),
+            len if len == all => Ok(0..self.n),
+            len if len == own => Ok(self.own.clone()),
             _ if all == own => {
                 Err(Error::Input(format!("{what} must have {all} items, not {len}")))
             }
@@ -175,17 +233,36 @@ fn index(given: impl TryInto<u64>, base: u64) -> u64 {
 }
 
 /// Rows from a function that appends a row's entries in any order.
-struct Unsorted<F, T>(F, PhantomData<T>);
-
-fn unsorted<'a, T: Float>(row: impl Fn(u64, &mut Vec<(u64, T)>) + Sync + 'a) -> Source<'a> {
-    Box::new(Unsorted(row, PhantomData))
+struct Unsorted<'a, T> {
+    /// Those that were given, which include this rank's own.
+    rows: Range<u64>,
+    append: Box<Append<'a, T>>,
 }
 
-impl<T: Float, F: Fn(u64, &mut Vec<(u64, T)>) + Sync> RowSource for Unsorted<F, T> {
+type Append<'a, T> = dyn Fn(u64, &mut Vec<(u64, T)>) + Sync + 'a;
+
+fn unsorted<'a, T>(
+    rows: Range<u64>,
+    append: impl Fn(u64, &mut Vec<(u64, T)>) + Sync + 'a,
+) -> Given<'a, T> {
+    Given::Rows(Unsorted { rows, append: Box::new(append) })
+}
+
+impl<T: Float> Unsorted<'_, T> {
+    fn for_each_entry(&self, rows: Range<u64>, visit: &mut Visit) {
+        let mut entries = Vec::new();
+        for row in rows {
+            (self.append)(row, &mut entries);
+            entries.drain(..).for_each(|(column, value)| visit(row, column, value.to_f64()));
+        }
+    }
+}
+
+impl<T: Float> RowSource for Unsorted<'_, T> {
     fn for_each_row(&self, rows: Range<u64>, visit: &mut dyn FnMut(&[u64], &[f64])) {
         let (mut entries, mut columns, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for row in rows {
-            self.0(row, &mut entries);
+            (self.append)(row, &mut entries);
             entries.sort_by_key(|&(column, _)| column);
             columns.clear();
             values.clear();

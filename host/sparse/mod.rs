@@ -6,6 +6,7 @@ mod entries;
 mod format;
 mod ghosts;
 mod matrix;
+mod overlap;
 mod readback;
 pub(crate) mod source;
 pub(crate) mod structure;

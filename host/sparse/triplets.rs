@@ -82,6 +82,10 @@ impl LocalRows {
         Builder { range, piles: FxHashMap::default(), kept: 0, too_wide: None }
     }
 
+    pub(super) fn entries(&self) -> u64 {
+        self.panels.iter().map(|panel| panel.values.len() as u64).sum()
+    }
+
     #[cfg(test)]
     pub(crate) fn read(market: &Market, range: Range<u64>) -> Result<Self> {
         Self::read_at_most(market, range, u64::MAX)
@@ -191,6 +195,21 @@ impl Builder {
             }
         }
         self.kept += kept;
+    }
+
+    /// The number of entries so far, duplicates included.
+    pub(super) fn entries(&self) -> u64 {
+        self.kept
+    }
+
+    /// Shows `visit` the entries so far, those of each row in the order of their arrival.
+    pub(super) fn for_each_entry(&self, mut visit: impl FnMut(u64, u64, f64)) {
+        for (panel, pile) in &self.piles {
+            for (key, &value) in pile.keys.iter().zip(&pile.values) {
+                let place = key >> 1;
+                visit(panel * PANEL_ROWS + (place >> COLUMN_BITS), place % MAX_COLUMNS, value);
+            }
+        }
     }
 
     /// Sorts the entries. Duplicates are summed in the order in which they came, so a row has the

@@ -4,6 +4,7 @@
 #[path = "../conformance/worlds.rs"]
 mod worlds;
 
+mod assembly;
 mod cases;
 #[path = "../common/mod.rs"]
 mod common;
