@@ -6,6 +6,8 @@ pub mod fold;
 pub mod lines;
 pub mod models;
 pub mod multigrid;
+pub mod restarts;
 pub mod solvers;
 pub mod sparse;
 pub mod transfer;
+pub mod verdict;

@@ -1,4 +1,4 @@
-//! The scalar decisions of a solve, and the few pointwise steps that are no plain expression.
+//! The scalar decisions of a method, and the few pointwise steps that are no plain expression.
 
 use kernweave_device::{Float, Index, Max, Min, Pod, Sum, Zeroable, kernel};
 
@@ -15,50 +15,47 @@ pub mod code {
     pub const SMALL: u32 = 7;
 }
 
-/// The cycles in a row that may bring no progress. A restart often needs one to recover.
-const PATIENCE: u32 = 3;
-
-/// What the user asked for.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Goal {
-    pub rtol: f64,
-    pub atol: f64,
-    pub divergence: f64,
-    pub max_iterations: u64,
-    /// The norm of a field of ones.
-    pub root_points: f64,
-}
-
-/// What a solve knows from its true residuals. All but the reference are relative to it.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Standing {
-    /// ‖b‖ as a power of two and a factor, since their product may be out of range.
-    pub reference: [f64; 2],
-    /// The scales of the last cycle and of the next.
-    pub scales: [f64; 2],
-    pub residual: f64,
-    pub best: f64,
-    pub inconsistency: f64,
-    /// The iterations before the current cycle.
-    pub iterations: u64,
-    /// The true residuals so far.
-    pub measured: u64,
-    /// The cycles since the last progress.
-    pub idle: u32,
-    pub status: u32,
-}
-
 /// What ends a cycle, in squares of its scaled residual.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Limits {
     pub low: f64,
     pub high: f64,
+    /// The most that it may grow after a [`Dip`].
+    pub rise: f64,
     /// What makes a scaled norm a relative residual.
     pub unit: f64,
     pub max_iterations: u64,
+}
+
+/// A low point of a cycle's squared residual, to which a solve that fails can return.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Dip {
+    pub squares: f64,
+    /// The highest point after it.
+    pub peak: f64,
+    /// It is 0 while there is none.
+    pub iteration: u64,
+}
+
+impl Dip {
+    #[inline(always)]
+    fn follow(&mut self, squares: f64, iteration: u64) {
+        // After a steep rise, a recurrence may have nothing to do with the true residual.
+        let is_trusted = self.iteration == 0 || self.peak <= 1e8 * self.squares;
+        if is_trusted && squares < 0.25 * self.squares {
+            *self = Self { squares, peak: squares, iteration };
+        } else if squares > self.peak || squares.is_nan() {
+            self.peak = if squares.is_nan() { f64::INFINITY } else { squares };
+        }
+    }
+
+    /// Whether the residual has been ten times as large since.
+    #[inline(always)]
+    pub fn is_lost(&self) -> bool {
+        self.iteration > 0 && self.peak > 100.0 * self.squares
+    }
 }
 
 /// An iteration and its relative residual.
@@ -77,78 +74,20 @@ pub fn power_of_two<T: Float>(largest: &T) -> (T, T) {
     (power, T::ONE / power)
 }
 
-/// Starts a solve, given ‖b / scale‖².
-#[kernel]
-pub fn begin_solve<T: Float>(squares: &T, scale: &T) -> (Standing, u64, u32) {
-    let reference = [scale.to_f64(), squares.to_f64().sqrt()];
-    (Standing { reference, ..Zeroable::zeroed() }, 0, 0)
-}
-
-/// Decides from the true residual, given as ‖r / scale‖², whether another cycle follows.
-///
-/// Returns that cycle's limits, the status, whether the solve is done, and whether it is done once
-/// the last cycle has been taken back.
-#[kernel]
-pub fn judge<T: Float>(
-    standing: &mut Standing,
-    goal: Goal,
-    squares: &T,
-    scale: &T,
-    mean: &T,
-    largest_x: &T,
-    iterations: &u64,
-    reason: &u32,
-) -> (Limits, u32, u32, u32) {
-    let (squares, scale, is_first) = (squares.to_f64(), scale.to_f64(), standing.measured == 0);
-    if is_first && standing.reference[1] == 0.0 {
-        standing.reference = [scale, if squares == 0.0 { 1.0 } else { squares.sqrt() }];
-    }
-    let [power, factor] = standing.reference;
-    let unit = scale / power / factor;
-    let (residual, tolerance) = (squares.sqrt() * unit, goal.rtol.max(goal.atol / power / factor));
-    let is_finite = squares.is_finite() && factor.is_finite() && largest_x.is_finite();
-
-    // A cycle that ran its full length may gain little. One that was cut short must gain more.
-    let has_gained = is_first || residual < standing.best * if *reason == 0 { 1.0 } else { 0.9 };
-    standing.idle = if has_gained { 0 } else { standing.idle + 1 };
-    let is_stuck = standing.idle >= PATIENCE || !is_first && *iterations == standing.iterations;
-    let status = match *reason {
-        _ if !is_finite => Some(code::NOT_FINITE),
-        _ if residual <= tolerance => Some(code::CONVERGED),
-        code::DIVERGED | code::STAGNATED | code::INDEFINITE | code::NOT_FINITE => Some(*reason),
-        _ if *iterations >= goal.max_iterations => Some(code::MAX_ITERATIONS),
-        code::BREAKDOWN if is_stuck => Some(code::BREAKDOWN),
-        _ if is_stuck => Some(code::STAGNATED),
-        _ => None,
-    };
-
-    let takes_back = !is_finite && !is_first;
-    if !takes_back {
-        standing.residual = residual;
-        standing.inconsistency = mean.to_f64().abs() / power / factor * goal.root_points;
-        standing.iterations = *iterations;
-    }
-    standing.best = if has_gained { residual } else { standing.best };
-    standing.scales = [standing.scales[1], scale];
-    standing.measured += 1;
-    standing.status = status.unwrap_or(code::CONVERGED);
-
-    // A recurrence that has drifted once aims lower. None means anything below ε² of its start.
-    let aim = tolerance / unit * if *reason == code::SMALL { 0.5 } else { 1.0 };
-    let noise = T::EPSILON.to_f64() * T::EPSILON.to_f64();
-    let low = (aim * aim).max(squares * noise * noise);
-    let high = squares * goal.divergence * goal.divergence;
-    let limits = Limits { low, high, unit, max_iterations: goal.max_iterations };
-    (limits, standing.status, u32::from(status.is_some() && !takes_back), u32::from(takes_back))
-}
-
 /// Counts an iteration, and says why the cycle ends with it.
 #[kernel]
-pub fn classify<T: Float>(iterations: &mut u64, squares: &T, limits: &Limits) -> u32 {
+pub fn classify<T: Float>(
+    iterations: &mut u64,
+    dip: &mut Dip,
+    squares: &T,
+    limits: &Limits,
+) -> u32 {
     *iterations += 1;
+    dip.follow(squares.to_f64(), *iterations);
     match squares.to_f64() {
         squares if squares <= limits.low => code::SMALL,
         squares if squares > limits.high => code::DIVERGED,
+        squares if dip.iteration > 0 && squares > limits.rise * dip.squares => code::DIVERGED,
         squares if !squares.is_finite() => code::NOT_FINITE,
         _ if *iterations >= limits.max_iterations => code::MAX_ITERATIONS,
         _ => 0,
@@ -186,35 +125,20 @@ pub fn estimated_progress<T: Float>(iterations: &u64, squares: &T, limits: &Limi
 }
 
 #[kernel]
-pub fn true_progress(standing: &Standing) -> Progress {
-    Progress { iteration: standing.iterations, residual: standing.residual }
-}
-
-#[kernel]
 pub fn note_progress(history: &mut [f64], progress: &Progress) {
     if let Some(entry) = history.get_mut(progress.iteration as usize) {
         *entry = progress.residual;
     }
 }
 
-/// Adds a cycle's correction to `x`, and keeps the old `x` in the correction's place.
+/// The inverse of a diagonal entry, or 1 if it has none. Returns whether that is so, and the
+/// magnitude of any other entry.
 #[kernel]
-pub fn correct<T: Float>(x: &mut T, correction: &mut T, scale: T, shift: T) -> Max<T> {
-    (*x, *correction) = (*x + scale * *correction - shift, *x);
-    Max(Float::abs(*x))
-}
-
-#[kernel]
-pub fn restore_if<T: Float>(x: &mut T, old: &T, condition: u32) {
-    *x = if condition != 0 { *old } else { *x };
-}
-
-/// The inverse of a diagonal entry, or 1 if it has none, and whether that is so.
-#[kernel]
-pub fn invert_diagonal<T: Float>(entry: &mut T) -> Sum<u64> {
+pub fn invert_diagonal<T: Float>(entry: &mut T) -> (Sum<u64>, Min<T>, Max<T>) {
+    let size = Float::abs(*entry);
     let is_zero = entry.is_finite() && !(T::ONE / *entry).is_finite();
     *entry = if is_zero { T::ONE } else { T::ONE / *entry };
-    Sum(is_zero.into())
+    (Sum(is_zero.into()), Min(if is_zero { T::MAX } else { size }), Max(size))
 }
 
 /// The point's number in C order, unless its value is finite.

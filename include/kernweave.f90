@@ -24,8 +24,8 @@ module kernweave
 
   public :: kw_error, kw_check, kw_world_create, kw_world_wait_for_stream, kw_world_destroy
   public :: kw_solver_create, kw_solver_set_csr, kw_solver_set_bands, kw_solver_set_method
-  public :: kw_solver_set_preconditioner, kw_solver_set_limits, kw_solver_solve
-  public :: kw_solver_multiply, kw_solver_result, kw_solver_destroy
+  public :: kw_solver_set_preconditioner, kw_solver_set_null_space, kw_solver_set_limits
+  public :: kw_solver_solve, kw_solver_multiply, kw_solver_result, kw_solver_destroy
 
   interface kw_solver_set_csr
     module procedure set_csr32, set_csr64
@@ -102,6 +102,11 @@ module kernweave
       type(c_ptr), value :: solver
       character(kind=c_char), intent(in) :: name(*)
       integer(c_int), value :: size
+    end function
+    integer(c_int) function c_set_null_space(solver, name) bind(c, name='kw_solver_set_null_space')
+      import
+      type(c_ptr), value :: solver
+      character(kind=c_char), intent(in) :: name(*)
     end function
     integer(c_int) function c_set_limits(solver, rtol, atol, max_iterations) &
         bind(c, name='kw_solver_set_limits')
@@ -249,6 +254,13 @@ contains
     integer, intent(in), optional :: size
     integer, intent(out), optional :: status
     call kw_check(c_set_preconditioner(solver%handle, name//c_null_char, or_default(size, 0)), status)
+  end subroutine
+
+  subroutine kw_solver_set_null_space(solver, name, status)
+    type(kw_solver), intent(in) :: solver
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: status
+    call kw_check(c_set_null_space(solver%handle, name//c_null_char), status)
   end subroutine
 
   subroutine kw_solver_set_limits(solver, rtol, atol, max_iterations, status)

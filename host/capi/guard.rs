@@ -10,7 +10,8 @@ use crate::{Error, Result};
 
 /// The call succeeded.
 pub const KW_OK: c_int = 0;
-/// A solve ended without converging. x holds its last finite iterate.
+/// A solve ended without converging. x holds its last iterate if the iterations ran out, and
+/// otherwise its best.
 pub const KW_UNCONVERGED: c_int = 1;
 /// An argument makes no sense, or the problem does not fit into memory.
 pub const KW_BAD_INPUT: c_int = 2;

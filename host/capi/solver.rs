@@ -13,6 +13,7 @@ use super::guard::guard;
 use super::handles::SOLVERS;
 use super::system::{Krylov, Preconditioner, System};
 use super::{KwWorld, call, within};
+use crate::solvers::check_tolerances;
 use crate::{Borrowed, Entries, Error, Field, Result, Status, World};
 
 /// A sparse system in double precision, with its method and preconditioner.
@@ -21,7 +22,7 @@ pub struct KwSolver;
 /// Why a solve ended.
 #[repr(C)]
 pub enum KwEnding {
-    /// The residual, recomputed from x, meets the tolerance.
+    /// The residual, recomputed from x, meets the tolerance, and is small at each row's scale.
     Converged = 0,
     /// No iterations are left.
     MaxIterations = 1,
@@ -192,7 +193,27 @@ pub unsafe extern "C" fn kw_solver_set_preconditioner(
     })
 }
 
-/// A solve converges once |b - Ax| <= max(rtol |b|, atol), and ends after `max_iterations`.
+/// Says what A maps to 0: "none", or "constant" as with periodic or Neumann walls on all sides. A
+/// solve then takes out of b the constant that makes the system solvable, and gives x a mean of 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kw_solver_set_null_space(
+    solver: *mut KwSolver,
+    name: *const c_char,
+) -> c_int {
+    on(solver, |world, system| {
+        // SAFETY: the header's contract.
+        let is_constant = match unsafe { word(name) }.as_str() {
+            "none" => Ok(false),
+            "constant" => Ok(true),
+            name => Err(Error::Input(format!("unknown null space `{name}`; use none or constant"))),
+        };
+        system.has_null_space = agree(world, "kw_solver_set_null_space", is_constant)?;
+        Ok(())
+    })
+}
+
+/// A solve converges once |b - Ax| <= max(rtol |b|, atol) and the residual is small at each row's
+/// own scale too. It ends after `max_iterations`. `rtol` is less than 1.
 #[unsafe(no_mangle)]
 pub extern "C" fn kw_solver_set_limits(
     solver: *mut KwSolver,
@@ -201,12 +222,7 @@ pub extern "C" fn kw_solver_set_limits(
     max_iterations: i64,
 ) -> c_int {
     on(solver, |world, system| {
-        let checked = match [rtol, atol].iter().all(|it| (0.0..f64::INFINITY).contains(it)) {
-            true => count("max_iterations", max_iterations),
-            false => Err(Error::Input(format!(
-                "rtol and atol must be finite and at least 0, not {rtol} and {atol}"
-            ))),
-        };
+        let checked = check_tolerances(rtol, atol).and(count("max_iterations", max_iterations));
         system.limits = Some((rtol, atol, agree(world, "kw_solver_set_limits", checked)? as u64));
         Ok(())
     })

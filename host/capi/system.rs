@@ -78,6 +78,7 @@ pub(super) struct System {
     pub layout: Layout,
     /// `rtol`, `atol` and the most iterations.
     pub limits: Option<(f64, f64, u64)>,
+    pub has_null_space: bool,
     pub report: Option<Report>,
     choices: (Krylov, Preconditioner),
     a: Option<Rc<Matrix<f64>>>,
@@ -88,8 +89,16 @@ pub(super) struct System {
 
 impl System {
     pub fn on(layout: Layout) -> Self {
-        let (limits, report, choices, a, m, solver) = Default::default();
-        Self { layout, limits, report, choices, a, m, solver }
+        Self {
+            layout,
+            limits: None,
+            has_null_space: false,
+            report: None,
+            choices: Default::default(),
+            a: None,
+            m: None,
+            solver: None,
+        }
     }
 
     pub fn set_method(&mut self, method: Krylov) {
@@ -131,6 +140,7 @@ impl System {
         if let Some((rtol, atol, iterations)) = self.limits {
             solver.rtol(rtol).atol(atol).max_iterations(iterations);
         }
+        solver.constant_null_space(self.has_null_space);
         let _ = solver.attempt(x, &*a, b, self.m.as_deref())?;
         match self.report.insert(solver.report()?) {
             Report { status: Status::Converged, .. } => Ok(()),

@@ -40,7 +40,9 @@ struct Summary {
     seconds: f64,
     setup_seconds: f64,
     shards: Vec<Shard>,
-    hint: Option<&'static str>,
+    hint: Option<String>,
+    scaled_residual: Option<f64>,
+    inconsistency: Option<f64>,
     restarts: u64,
     method: String,
     precond: String,
@@ -70,7 +72,9 @@ impl<T: Float> System<'_, T> {
             seconds,
             setup_seconds: self.setup_seconds,
             shards: x.layout().shards(),
-            hint: Some(report.status.hint()).filter(|hint| !hint.is_empty()),
+            hint: Some(report.hint()).filter(|hint| !hint.is_empty()),
+            scaled_residual: report.scaled_residual,
+            inconsistency: flags.null_space.map(|_| report.inconsistency),
             restarts: report.restarts,
             method,
             precond,
@@ -110,9 +114,8 @@ impl<T: Float> System<'_, T> {
 
         // Short solves compile the kernels and touch the memory, outside the timing. The very first
         // is fused with what the set-up has left, so it has some kernels of its own.
-        let on_a_gpu = world.0.machine().shards.iter().any(|shard| shard.is_gpu());
-        let compiles = on_a_gpu && !is_inspected(&world);
-        let (solves, iterations) = if compiles { (2, flags.distinct_iterations()) } else { (1, 1) };
+        let (solves, iterations) =
+            if compiles(&world) { (2, flags.distinct_iterations()) } else { (1, 1) };
         solver.max_iterations(flags.max_iters.min(iterations));
         for _ in 0..solves {
             let _ = solver.attempt(x, self.a, self.b, self.m)?;
@@ -127,13 +130,21 @@ impl<T: Float> System<'_, T> {
     }
 }
 
-/// Makes a preconditioner, and gives the seconds that this took.
-pub(super) fn timed<M>(world: &World, make: impl FnOnce() -> Result<M>) -> Result<(M, f64)> {
+/// Makes a preconditioner, and gives the seconds that this took without compilation.
+pub(super) fn timed<M>(world: &World, make: impl Fn() -> Result<M>) -> Result<(M, f64)> {
+    if compiles(world) {
+        make()?;
+    }
     world.sync()?;
     let start = Instant::now();
     let made = make()?;
     world.sync()?;
     Ok((made, start.elapsed().as_secs_f64()))
+}
+
+/// Whether work that is timed is done once before, to compile its kernels.
+fn compiles(world: &World) -> bool {
+    world.0.machine().shards.iter().any(|shard| shard.is_gpu()) && !is_inspected(world)
 }
 
 /// If so, the statements must depend neither on the devices nor on a terminal, or two records of
@@ -186,6 +197,8 @@ impl Summary {
             ("iterations", self.iterations.to_string()),
             ("relative residual", digits(self.relative_residual)),
         ];
+        lines.extend(self.scaled_residual.map(|value| ("scaled residual", digits(value))));
+        lines.extend(self.inconsistency.map(|value| ("b inconsistent by", digits(value))));
         if self.status != Status::Converged {
             lines.extend(report.coefficients.iter().map(|&(name, value)| (name, digits(value))));
         }

@@ -15,7 +15,7 @@ use super::coarsening::{Link, Restriction, sums};
 use super::stencil::{Geometry, Stencil, Stored, Uniform, zeros};
 use crate::field::Within;
 use crate::plan::Boundaries;
-use crate::{Field, Layout, Operator, Result};
+use crate::{Field, Layout, Operator, Result, RowScales};
 
 /// With fewer points than this on each shard, a level spends its time on messages.
 const LEAST_ON_A_SHARD: u64 = 4096;
@@ -93,6 +93,10 @@ impl<T: Float> Operator<T> for Multigrid<T> {
             let parts = &self.operator.0;
             self.finest.borrow_mut().cycle(&parts.stencil.borrow(), &parts.walls, y, x);
         }
+    }
+
+    fn inverted_row_scales(&self) -> Option<RowScales<'_, T>> {
+        self.operator.row_scales()
     }
 }
 

@@ -11,6 +11,7 @@ use super::coarsening::{check_grid, lives_on};
 use super::stencil::{Factors, Geometry, Stencil, Stored};
 use crate::field::{Within, no_such_axis};
 use crate::plan::{Beyond, Boundaries};
+use crate::solvers::{RowScales, ScaleRange};
 use crate::store::fresh_id;
 use crate::{Boundary, Error, Expr, Field, Grid, Layout, Operator, Result, Side, Table, max, min};
 
@@ -30,6 +31,8 @@ pub(super) struct Parts<T> {
     volumes: Factors<T>,
     diffusion: Option<Diffusion<T>>,
     reaction: Option<Expr<T>>,
+    /// Of the rows, if no coefficient can change.
+    scales: Option<ScaleRange>,
 }
 
 /// A k that varies, and what takes it from the cells to the faces across each axis.
@@ -135,7 +138,9 @@ impl<T: Float, const D: usize> EllipticBuilder<T, D> {
             (None, None) => Stencil::constant(&geometry)?,
             _ => Stencil::Stored(Stored::constant(&geometry)?),
         };
+        let is_fixed = cells.is_none() && reaction.is_none();
         let operator = Elliptic(Rc::new(Parts {
+            scales: is_fixed.then(|| stencil.scale_range(&geometry.layout)).transpose()?,
             walls: walls(&geometry, Beyond::Nowhere),
             stencil: stencil.into(),
             volumes: geometry.volumes()?,
@@ -281,6 +286,23 @@ impl<T: Float> Operator<T> for Elliptic<T> {
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         if self.accepts(y) && self.accepts(x) {
             self.0.stencil.borrow().apply(y, x, &self.0.walls);
+        }
+    }
+
+    fn row_scales(&self) -> Option<RowScales<'_, T>> {
+        Some(RowScales::new(self.0.scales, |inverse| {
+            if self.accepts(inverse) {
+                self.0.stencil.borrow().write_scale(inverse);
+            }
+        }))
+    }
+
+    fn maps_constants_to_zero(&self) -> Option<bool> {
+        let Parts { geometry, reaction, .. } = &*self.0;
+        let mut walls = geometry.axes.iter().flat_map(|axis| axis.walls);
+        match walls.all(|wall| matches!(wall, Wall::Neumann | Wall::Periodic)) {
+            true => reaction.is_none().then_some(geometry.reaction == 0.0),
+            false => Some(false),
         }
     }
 }

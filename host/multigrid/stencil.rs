@@ -10,7 +10,8 @@ use super::axis::{Axis, ByAxis};
 use crate::field::Within;
 use crate::gpu_kernels::multigrid::{self as kernels, Conductances};
 use crate::plan::Boundaries;
-use crate::{Field, Layout, Result, launch};
+use crate::solvers::ScaleRange;
+use crate::{Field, Layout, Result, launch, max, min};
 
 /// A field that plans and messages call by its level's shape.
 #[track_caller]
@@ -166,6 +167,29 @@ impl<T: Float> Stencil<T> {
             true => Self::Uniform(Uniform::new(geometry)),
             false => Self::Stored(Stored::constant(geometry)?),
         })
+    }
+
+    /// The inverse of a bound on each row's sum of magnitudes.
+    #[track_caller]
+    pub fn write_scale(&self, scale: &mut Field<T>) {
+        match self {
+            Self::Uniform(uniform) => scale.set(uniform.bound.recip()),
+            Self::Stored(stored) => stored.write_scale(scale),
+        }
+    }
+
+    /// The range of those bounds.
+    #[track_caller]
+    pub fn scale_range(&self, layout: &Layout) -> Result<ScaleRange> {
+        if let &Self::Uniform(Uniform { bound, .. }) = self {
+            return Ok(ScaleRange { least: bound, most: bound });
+        }
+        let mut inverse = layout.scratch();
+        self.write_scale(&mut inverse);
+        let least = 1.0 / max(&inverse);
+        let most = 1.0 / min(&inverse);
+        drop(inverse);
+        Ok(ScaleRange { least: least.get()?.to_f64(), most: most.get()?.to_f64() })
     }
 
     /// Records `y = A x`, where `walls` gives the values beyond the grid.

@@ -6,6 +6,7 @@ use std::panic::Location;
 use rayon::prelude::*;
 
 use super::Operator;
+use super::refusal::warn;
 use crate::comm::Call;
 use crate::{Digest, Entries, Error, Field, Float, Layout, Matrix, Result};
 
@@ -87,10 +88,10 @@ impl Blocks {
         machine.comm.all_reduce(call, &mut count)?;
         if let (singular @ 1.., 0) = (bytemuck::cast::<_, u64>(count), machine.comm.rank()) {
             let all = rows.div_ceil(size);
-            eprintln!(
-                "warning: {singular} of {all} diagonal blocks are singular; block Jacobi takes their \
+            warn(format!(
+                "{singular} of {all} diagonal blocks are singular; block Jacobi takes their \
                  diagonals, with 1 for a zero"
-            );
+            ));
         }
         Ok(blocks)
     }

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::mem::swap;
 use std::ops::RangeInclusive;
 
+use super::scratch::Scratch;
 use super::walls::correction_for;
-use super::{Jacobi, Operator};
+use super::{Jacobi, Operator, RowScales};
 use crate::{Error, Field, Float, Matrix, Result, dot};
 
 const LARGEST_DEGREE: usize = 100;
@@ -55,7 +56,7 @@ impl<'a, T: Float> Chebyshev<'a, T> {
             return Err(Error::Input(cause));
         }
         let other = RefCell::new(correction_for(&diagonal)?.named("Chebyshev's iterate"));
-        let product = Scratch(RefCell::new(diagonal.scratch_like().named("Chebyshev's product")));
+        let product = Scratch::like(&diagonal, "Chebyshev's product");
         let noise = diagonal.layout().field(|i| T::of(noise(i as u64)))?.named("Chebyshev's noise");
         let (a, jacobi) = (Box::new(a), Jacobi::from_diagonal(diagonal)?);
         let mut this = Self { a, jacobi, degree, bounds: 1.0..=1.0, other, product, noise };
@@ -123,20 +124,6 @@ fn operator_of<T: Float>(a: &Matrix<T>) -> impl Operator<T> + use<T> {
     move |y: &mut Field<T>, x: &Field<T>| product.apply(y, x)
 }
 
-/// Where a product goes. It is stored only if the operator does not fuse with its use, and then
-/// always in the same memory.
-struct Scratch<T>(RefCell<Field<T>>);
-
-impl<T: Float> Scratch<T> {
-    /// The values mean nothing after `statements`.
-    fn lend(&self, statements: impl FnOnce(&mut Field<T>)) {
-        let mut field = self.0.borrow_mut();
-        field.cell().dropped.set(false);
-        statements(&mut field);
-        field.cell().dropped.set(true);
-    }
-}
-
 /// A fixed number in (−1, 1) for each point, from the SplitMix64 generator.
 fn noise(point: u64) -> f64 {
     let bits = (point + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -168,5 +155,9 @@ impl<T: Float> Operator<T> for Chebyshev<'_, T> {
             swap(&mut now, &mut before);
             rho = next;
         }
+    }
+
+    fn inverted_row_scales(&self) -> Option<RowScales<'_, T>> {
+        self.jacobi.inverted_row_scales()
     }
 }

@@ -2,9 +2,9 @@
 
 use super::observers::Observers;
 use super::{Operator, Status};
-use crate::gpu_kernels::solvers::{CheckedQuotient, Classify, Limits, ReasonIf};
+use crate::gpu_kernels::solvers::{CheckedQuotient, Classify, Dip, Limits, ReasonIf};
 use crate::store::Slot;
-use crate::{Field, Float, Plan, Result, Scalar, World, launch, stop_if, sum};
+use crate::{Field, Float, Plan, Result, Scalar, World, launch, stop_if};
 
 /// The maths of an iterative method. A [`Solver`](super::Solver) adds scaling, stopping, restarts,
 /// the history and the monitor.
@@ -13,7 +13,7 @@ pub trait Method<T> {
     /// those that it never writes take no memory.
     fn fields(&self, preconditioned: bool) -> usize;
 
-    /// Whether it serves symmetric systems only.
+    /// Whether it serves symmetric systems only. If not, the solver may weight the rows.
     fn needs_symmetry(&self) -> bool {
         false
     }
@@ -23,8 +23,8 @@ pub trait Method<T> {
         Ok(())
     }
 
-    /// Records the method for `A x = r`, from `x = 0`. The largest entry of `r` is near 1, and `r`
-    /// may be overwritten. `work` holds leftovers.
+    /// Records the method for `A d = r` from `d = 0`, and adds `d` to `x`. The largest entry of `r`
+    /// is near 1, and `r` may be overwritten. `work` holds leftovers.
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,
@@ -62,6 +62,7 @@ impl<T> Method<T> for Box<dyn Method<T>> {
 pub(super) struct Control {
     pub iterations: Scalar<u64>,
     pub limits: Scalar<Limits>,
+    pub dip: Scalar<Dip>,
     /// Why the cycle ended, or 0.
     pub reason: Scalar<u32>,
     pub observers: Observers,
@@ -80,8 +81,6 @@ pub struct Cycle<'a, T> {
     pub(super) m: Option<&'a dyn Operator<T>>,
     pub(super) control: &'a mut Control,
     pub(super) max_iterations: u64,
-    /// Whether the mean is taken out of each product.
-    pub(super) projects: bool,
     /// If it is given, the iterations are planned and not recorded.
     pub(super) plan: Option<&'a mut Plan>,
 }
@@ -91,9 +90,6 @@ impl<'a, T: Float> Cycle<'a, T> {
     #[track_caller]
     pub fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         self.a.apply(y, x);
-        if self.projects {
-            *y -= sum(&*y) / y.layout().points() as f64;
-        }
     }
 
     /// Records `z = M r` and returns `z`. Without a preconditioner it returns `r`, at no cost.
@@ -156,8 +152,8 @@ impl<'a, T: Float> Cycle<'a, T> {
     /// enough, has diverged or is not finite, or if no iterations are left.
     #[track_caller]
     pub fn check(&mut self, squared_residual: &Scalar<T>) {
-        let Control { iterations, limits, reason, observers, .. } = &mut *self.control;
-        launch(Classify, &mut *reason, (&mut *iterations, squared_residual, &*limits));
+        let Control { iterations, limits, dip, reason, observers, .. } = &mut *self.control;
+        launch(Classify, &mut *reason, (&mut *iterations, dip, squared_residual, &*limits));
         observers.note_estimate(iterations, squared_residual, limits);
         stop_if(&*reason, 1);
     }

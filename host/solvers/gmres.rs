@@ -86,14 +86,14 @@ impl<T: Float> Method<T> for Gmres<T> {
             k.check(&squares);
         })?;
 
-        // x = M V y, with the y that minimises the residual.
+        // x += M V y, with the y that minimises the residual.
         launch(BackSubstitute, (), (&mut *g, &*triangle, &columns));
         let (last, v) = v.split_last_mut().expect("the basis is not empty");
         last.set(0.0);
         for (i, v) in v.iter().enumerate() {
             launch(AddMultiple, (), (&mut **last, &g.at(i), &**v));
         }
-        x.set(k.precondition(z, last));
+        *x += k.precondition(z, last);
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Division by the diagonal.
 
-use super::Operator;
-use super::refusal::require_finite;
+use super::refusal::{require_finite, warn};
+use super::{Operator, RowScales, ScaleRange};
 use crate::gpu_kernels::solvers::InvertDiagonal;
 use crate::gpu_kernels::sparse::Diagonal;
 use crate::{Field, Float, Matrix, Result, launch};
@@ -11,6 +11,7 @@ use crate::{Field, Float, Matrix, Result, launch};
 /// A zero or missing entry counts as 1, with a warning on standard error.
 pub struct Jacobi<T> {
     inverse: Field<T>,
+    range: ScaleRange,
 }
 
 impl<T: Float> Jacobi<T> {
@@ -24,7 +25,8 @@ impl<T: Float> Jacobi<T> {
     #[track_caller]
     pub fn from_diagonal(diagonal: Field<T>) -> Result<Self> {
         require_finite("the diagonal", &diagonal)?;
-        let mut jacobi = Self { inverse: diagonal.named("the inverse diagonal") };
+        let inverse = diagonal.named("the inverse diagonal");
+        let mut jacobi = Self { inverse, range: ScaleRange::default() };
         jacobi.invert().map(|()| jacobi)
     }
 
@@ -43,12 +45,15 @@ impl<T: Float> Jacobi<T> {
     fn invert(&mut self) -> Result<()> {
         let world = self.inverse.layout().world();
         let mut zeros = world.scalar(0);
-        launch(InvertDiagonal, &mut zeros, &mut self.inverse);
+        let mut least = world.scalar(T::ZERO);
+        let mut most = world.scalar(T::ZERO);
+        launch(InvertDiagonal, (&mut zeros, &mut least, &mut most), &mut self.inverse);
+        self.range = ScaleRange { least: least.get()?.to_f64(), most: most.get()?.to_f64() };
         let (zeros, rows) = (zeros.get()?, self.inverse.layout().points());
         if zeros > 0 && world.rank() == 0 {
-            eprintln!(
-                "warning: the diagonal is zero or missing in {zeros} of {rows} rows; Jacobi takes 1 there"
-            );
+            warn(format!(
+                "the diagonal is zero or missing in {zeros} of {rows} rows; Jacobi takes 1 there"
+            ));
         }
         Ok(())
     }
@@ -61,5 +66,9 @@ impl<T: Float> Operator<T> for Jacobi<T> {
 
     fn is_pointwise(&self) -> bool {
         true
+    }
+
+    fn inverted_row_scales(&self) -> Option<RowScales<'_, T>> {
+        Some(RowScales::new(Some(self.range), |inverse| inverse.set(&self.inverse)))
     }
 }

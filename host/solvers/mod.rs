@@ -14,6 +14,9 @@ mod refusal;
 mod report;
 mod restarts;
 mod richardson;
+mod scales;
+mod scaling;
+mod scratch;
 mod solver;
 mod walls;
 
@@ -27,4 +30,8 @@ pub use jacobi::Jacobi;
 pub use operator::Operator;
 pub use report::{Attempt, Report, Status};
 pub use richardson::Richardson;
+pub use scales::RowScales;
+pub(crate) use scales::ScaleRange;
 pub use solver::Solver;
+#[cfg(feature = "capi")]
+pub(crate) use solver::check_tolerances;

@@ -5,9 +5,8 @@ use std::rc::Rc;
 
 use bytemuck::Zeroable;
 
-use crate::gpu_kernels::solvers::{
-    EstimatedProgress, Limits, NoteProgress, Progress, Standing, TrueProgress,
-};
+use crate::gpu_kernels::solvers::{EstimatedProgress, Limits, NoteProgress, Progress};
+use crate::gpu_kernels::verdict::{Standing, TrueProgress};
 use crate::{Float, Result, Scalar, Table, World, launch};
 
 /// A history holds no later iteration than this.

@@ -1,5 +1,6 @@
 //! What a solver needs of a matrix or a preconditioner.
 
+use super::RowScales;
 use crate::{Field, Float, Matrix};
 
 /// A linear map, given by the statements that apply it. Any closure `|y, x| …` is one.
@@ -13,11 +14,36 @@ pub trait Operator<T> {
     fn is_pointwise(&self) -> bool {
         false
     }
+
+    /// The scales of its rows, if it knows them.
+    fn row_scales(&self) -> Option<RowScales<'_, T>> {
+        None
+    }
+
+    /// For a preconditioner, the scales of the system that it inverts. A solver takes them if that
+    /// system has none of its own, as a closure has not.
+    fn inverted_row_scales(&self) -> Option<RowScales<'_, T>> {
+        None
+    }
+
+    /// Whether A·1 = 0 up to rounding, if it knows. A solver checks its setting for the null space
+    /// against this.
+    fn maps_constants_to_zero(&self) -> Option<bool> {
+        None
+    }
 }
 
 impl<T: Float> Operator<T> for Matrix<T> {
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         Matrix::apply(self, y, x);
+    }
+
+    fn row_scales(&self) -> Option<RowScales<'_, T>> {
+        Some(RowScales::of_matrix(self))
+    }
+
+    fn maps_constants_to_zero(&self) -> Option<bool> {
+        Some(self.profile.maps_constants_to_zero)
     }
 }
 

@@ -1,4 +1,6 @@
-//! Finds the place of a NaN or an infinity in a solve's input.
+//! Says what is wrong with a solve's input.
+
+use std::cell::RefCell;
 
 use crate::gpu_kernels::solvers::{FirstNotFinite1, FirstNotFinite2, FirstNotFinite3};
 use crate::{Error, Field, Float, Result, launch};
@@ -23,4 +25,13 @@ pub(super) fn require_finite<T: Float>(what: &str, field: &Field<T>) -> Result<(
         dims => format!("{:?}", (0..dims).map(along).collect::<Vec<_>>()),
     };
     Err(Error::Input(format!("{what} is NaN or infinite at {place}")))
+}
+
+/// Writes a warning, unless it is the same as the one before. A preconditioner may be set up in
+/// each of many steps.
+pub(super) fn warn(text: String) {
+    thread_local!(static LAST: RefCell<String> = const { RefCell::new(String::new()) });
+    if LAST.replace(text.clone()) != text {
+        crate::io::warn(&text);
+    }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::Scalar;
-use crate::gpu_kernels::solvers::{Standing, code};
+use crate::gpu_kernels::solvers::code;
+use crate::gpu_kernels::verdict::Standing;
 
 /// Why a solve ended. It prints as the command line's word for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -11,7 +12,7 @@ use crate::gpu_kernels::solvers::{Standing, code};
 #[non_exhaustive]
 #[repr(u32)]
 pub enum Status {
-    /// The residual, recomputed from x, meets the tolerance.
+    /// The residual, recomputed from x, meets the tolerance, and is small at each row's scale.
     Converged = code::CONVERGED,
     /// No iterations are left.
     MaxIterations = code::MAX_ITERATIONS,
@@ -54,8 +55,8 @@ impl Status {
                 "CG needs a symmetric, definite matrix and preconditioner; try GMRES or BiCGSTAB"
             }
             Self::NotFinite => {
-                "a value overflowed, or an operator gave a NaN; scale the system or use f64, and \
-                 find the statement with KERNWEAVE_CHECK=finite"
+                "a value overflowed, or an operator gave a NaN; use f64, or find the \
+                 statement with KERNWEAVE_CHECK=finite"
             }
         }
     }
@@ -81,18 +82,22 @@ impl fmt::Display for Status {
 pub struct Report {
     /// Why it ended.
     pub status: Status,
-    /// The iterations that led to x.
+    /// The iterations that ran, without those of a last cycle that overflowed.
     pub iterations: u64,
     /// How often the method began again from the true residual.
     pub restarts: u64,
     /// ‖b − Ax‖ / ‖b‖, recomputed from x. If b = 0, the first residual takes its place.
     pub relative_residual: f64,
+    /// The same with each row divided by its scale, if the plain residual was not enough to go by.
+    pub scaled_residual: Option<f64>,
     /// With a null space, the norm of the constant that was taken out of b, relative to ‖b‖.
     pub inconsistency: f64,
-    /// If it was asked for, the relative residual at the start and after each iteration.
+    /// If it was asked for, the relative residual at the start and after each iteration. Once the
+    /// rows are scaled, it is the larger of the plain and the scaled one.
     pub history: Vec<f64>,
     /// The method's scalars in its last iteration, by name: BiCGSTAB's `rho`, `alpha` and `omega`.
     pub coefficients: Vec<(&'static str, f64)>,
+    pub(super) misses_null_space: bool,
 }
 
 impl Report {
@@ -101,10 +106,24 @@ impl Report {
             status: Status::of(standing.status),
             iterations: standing.iterations,
             restarts: standing.measured.saturating_sub(2),
-            relative_residual: standing.residual,
-            inconsistency: standing.inconsistency,
+            relative_residual: standing.figures.residual,
+            scaled_residual: (standing.is_scaled != 0).then_some(standing.figures.scaled),
+            inconsistency: standing.figures.inconsistency,
             history: Vec::new(),
             coefficients: Vec::new(),
+            misses_null_space: standing.misses_null_space != 0,
+        }
+    }
+
+    /// What to try next: the [hint of the status](Status::hint), and what is known of the system.
+    pub fn hint(&self) -> String {
+        let hint = self.status.hint();
+        match self.misses_null_space && self.status != Status::Converged {
+            true => format!(
+                "the rows of A add up to 0, so it is singular: use --null-space constant (in Rust \
+                 constant_null_space, in C kw_solver_set_null_space); otherwise {hint}"
+            ),
+            false => hint.into(),
         }
     }
 }
@@ -117,12 +136,15 @@ impl fmt::Display for Report {
             f,
             "{status} after {iterations} iteration{plural}, relative residual {residual:.3e}"
         )?;
+        if let Some(scaled) = self.scaled_residual {
+            write!(f, " ({scaled:.3e} with each row at its own scale)")?;
+        }
         if self.inconsistency > 0.0 {
             write!(f, ", b inconsistent by {:.1e}", self.inconsistency)?;
         }
         match status {
             Status::Converged => Ok(()),
-            _ => write!(f, "; {}", status.hint()),
+            _ => write!(f, "; {}", self.hint()),
         }
     }
 }

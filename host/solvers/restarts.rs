@@ -1,11 +1,16 @@
 //! Runs a method in cycles, each on the scaled true residual, until that is small or cannot fall.
 //!
-//! A cycle computes a correction from 0, which is then added to x. So a method never sees the scale
-//! of b, and a cycle that overflows can be taken back.
+//! A cycle computes a correction, which is then added to x. So a method never sees the scale of b,
+//! and a cycle that does harm can be taken back.
 
 use super::cycle::Control;
+use super::scaling::{ScaledPreconditioner, ScaledSystem, Scaling, Weights, Whole, slack};
 use super::{Cycle, Operator, Solver};
-use crate::gpu_kernels::solvers::{BeginSolve, Correct, Judge, PowerOfTwo, RestoreIf};
+use crate::gpu_kernels::restarts::{BeginCycle, Correct, CorrectedSum, GoBack};
+use crate::gpu_kernels::restarts::{RowExtremes, RowSquares, ScaleRows};
+use crate::gpu_kernels::restarts::{Significand, WeightedSquare};
+use crate::gpu_kernels::solvers::PowerOfTwo;
+use crate::gpu_kernels::verdict::{BeginSolve, GatherRows, Goal, Judge, Orders, UnpackOrders};
 use crate::{Expr, Field, Float, Plan, Result, Scalar, World, dot, launch, max, stop_if, sum};
 
 /// The size of a field, in a form that neither overflows nor underflows.
@@ -16,12 +21,11 @@ struct Size<T> {
 }
 
 impl<T: Float> Size<T> {
-    fn new(world: &World) -> Self {
-        Self { scale: Scalar::unset(&world.0), inverse: Scalar::unset(&world.0) }
-    }
-
-    fn measure(&mut self, of: &Field<T>) {
-        launch(PowerOfTwo, (&mut self.scale, &mut self.inverse), &max(of.abs()));
+    fn near(largest: &Scalar<T>) -> Self {
+        let mut scale = Scalar::unset(largest.runtime());
+        let mut inverse = Scalar::unset(largest.runtime());
+        launch(PowerOfTwo, (&mut scale, &mut inverse), largest);
+        Self { scale, inverse }
     }
 }
 
@@ -29,14 +33,31 @@ fn squares<T: Float>(of: Expr<T>) -> Scalar<T> {
     dot(of.clone(), of)
 }
 
+/// The sizes in a true residual, which its squares need a pass later.
+struct Sizes<T> {
+    r: Size<T>,
+    rows: Option<RowSizes<T>>,
+}
+
+struct RowSizes<T> {
+    weighted_b: Size<T>,
+    weighted_r: Size<T>,
+    cycle_r: Size<T>,
+    r: Size<T>,
+    largest_weight: Scalar<T>,
+}
+
 /// What passes from a true residual to the cycle after it.
 struct Verdict<T> {
-    size: Size<T>,
+    goal: Goal,
+    scaling: Scaling,
     /// The residual's part along the null space.
     mean: Scalar<T>,
     largest_x: Scalar<T>,
+    orders: Scalar<Orders>,
+    /// Whether the solve ends with x as it is, and whether it ends once x has gone back.
     is_done: Scalar<u32>,
-    takes_back: Scalar<u32>,
+    is_over: Scalar<u32>,
 }
 
 impl<T: Float> Solver<T> {
@@ -50,33 +71,95 @@ impl<T: Float> Solver<T> {
     ) -> Result<()> {
         let world = self.world.clone();
         self.control.shown.clear();
-        let (mut of_b, [is_done, takes_back]) =
-            (Size::new(&world), [0; 2].map(|_| Scalar::unset(&world.0)));
-        of_b.measure(b);
-        let (size, mean, largest_x) = (Size::new(&world), world.scalar(T::ZERO), max(x.abs()));
-        let mut verdict = Verdict { size, mean, largest_x, is_done, takes_back };
-        self.true_residual(&mut verdict, x, a, b);
-        let Control { iterations, reason, .. } = &mut self.control;
-        let reference = (&squares(b * &of_b.inverse), &of_b.scale);
-        launch(BeginSolve, (&mut self.standing, iterations, reason), reference);
-        self.judge(&mut verdict);
+        let mut verdict = self.start(&world, x, a, b, m);
         self.control.observers.watch_start(&world);
 
         world.repeat(u64::MAX, || {
             stop_if(&verdict.is_done, 1);
-            self.r.set(self.scaled_residual(&verdict));
-            self.correction.set(0.0);
+            self.begin_cycle(&verdict, b);
             self.cycle(a, m, None)?;
             self.correct(&mut verdict, x);
-            self.true_residual(&mut verdict, x, a, b);
-            self.judge(&mut verdict);
+            let sizes = self.true_residual(&mut verdict, x, a, b);
+            self.judge(&mut verdict, &sizes, b);
             self.control.observers.watch(&world, 1);
             stop_if(&verdict.is_done, 1);
-            launch(RestoreIf, (), (&mut *x, &self.correction, &verdict.takes_back));
-            stop_if(&verdict.takes_back, 1);
+            launch(GoBack, (), (&mut *x, &mut self.correction, &verdict.orders));
+            stop_if(&verdict.is_over, 1);
             Ok(())
         })?;
         Ok(())
+    }
+
+    /// Measures the system and judges the starting guess, in two passes.
+    fn start(
+        &mut self,
+        world: &World,
+        x: &Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+    ) -> Verdict<T> {
+        let scaling = self.scaling(a, m);
+        let of_b = Size::near(&max(b.abs()));
+        let mut verdict = Verdict {
+            goal: self.goal_for(a, scaling),
+            scaling,
+            mean: world.scalar(T::ZERO),
+            largest_x: max(x.abs()),
+            orders: Scalar::unset(&world.0),
+            is_done: Scalar::unset(&world.0),
+            is_over: Scalar::unset(&world.0),
+        };
+        self.factors.write(scaling, a, m);
+        let sizes = self.true_residual(&mut verdict, x, a, b);
+        match scaling.whole {
+            Whole::Known(size) => self.size_of_a.set(size),
+            Whole::Measured if scaling.weights == Weights::None => self.probe(a),
+            _ => {}
+        }
+        let Control { iterations, reason, .. } = &mut self.control;
+        let reference = (&squares(b * &of_b.inverse), &of_b.scale);
+        launch(BeginSolve, (&mut self.standing, iterations, reason), reference);
+        self.judge(&mut verdict, &sizes, b);
+        verdict
+    }
+
+    /// Finds the size of an operator that tells nothing, from its product with values near 1. The
+    /// two statements join the passes before and after them.
+    fn probe(&mut self, a: &dyn Operator<T>) {
+        let Some(product) = self.work[..self.method.fields(false)].first_mut() else { return };
+        launch(Significand, &mut self.correction, &self.r);
+        a.apply(product, &self.correction);
+        self.size_of_a.set(max(product.abs()));
+    }
+
+    fn scaling(&self, a: &dyn Operator<T>, m: Option<&dyn Operator<T>>) -> Scaling {
+        Scaling::new(a, m, self.method.needs_symmetry(), self.goal.rtol)
+    }
+
+    fn goal_for(&self, a: &dyn Operator<T>, scaling: Scaling) -> Goal {
+        let is_singular = a.maps_constants_to_zero() == Some(true);
+        Goal {
+            slack: slack(self.goal.rtol),
+            has_weights: (scaling.weights != Weights::None).into(),
+            weighs_rows: (scaling.weights == Weights::Rows).into(),
+            changes_cycle: scaling.changes_cycle().into(),
+            scales_whole: (scaling.whole != Whole::Ignored).into(),
+            has_null_space: self.has_null_space.into(),
+            misses_null_space: (is_singular && !self.has_null_space).into(),
+            ..self.goal
+        }
+    }
+
+    fn begin_cycle(&mut self, verdict: &Verdict<T>, b: &Field<T>) {
+        let Verdict { scaling, mean, orders, .. } = verdict;
+        if scaling.weights != Weights::None {
+            let weights = self.factors.of_cycle(*scaling);
+            launch(ScaleRows, (), (&mut self.r, b, weights, mean, orders));
+        } else if self.has_null_space {
+            self.r -= mean;
+        }
+        launch(BeginCycle, (), (&mut self.r, &mut self.correction, orders));
     }
 
     pub(super) fn cycle(
@@ -87,14 +170,21 @@ impl<T: Float> Solver<T> {
     ) -> Result<()> {
         // The products of a symmetric operator have no part along its null space.
         let projects = self.has_null_space && !self.method.needs_symmetry();
-        let (world, control, max_iterations) =
-            (&self.world, &mut self.control, self.goal.max_iterations);
-        let mut cycle = Cycle { world, a, m, control, max_iterations, projects, plan };
+        let scaling = self.scaling(a, m);
+        let m = ScaledPreconditioner::new(m, scaling, &self.factors);
+        let mut cycle = Cycle {
+            world: &self.world,
+            a: &ScaledSystem { a, projects, scaling, factors: &self.factors },
+            m: m.as_ref().map(|m| m as _),
+            control: &mut self.control,
+            max_iterations: self.goal.max_iterations,
+            plan,
+        };
         self.method.cycle(&mut cycle, &mut self.correction, &mut self.r, &mut self.work)
     }
 
-    fn mean(&self, of: Expr<T>) -> Scalar<T> {
-        sum(of) / self.r.layout().points() as f64
+    fn points(&self) -> f64 {
+        self.r.layout().points() as f64
     }
 
     fn true_residual(
@@ -103,32 +193,91 @@ impl<T: Float> Solver<T> {
         x: &Field<T>,
         a: &dyn Operator<T>,
         b: &Field<T>,
-    ) {
+    ) -> Sizes<T> {
         a.apply(&mut self.r, x);
         self.r.set(b - &self.r);
-        verdict.size.measure(&self.r);
+        let r = Size::near(&max(self.r.abs()));
         if self.has_null_space {
-            verdict.mean.set(self.mean((&self.r).into()));
+            verdict.mean.set(sum(&self.r) / self.points());
+        }
+        let has_weights = verdict.scaling.weights != Weights::None;
+        Sizes { r, rows: has_weights.then(|| self.row_sizes(verdict, b)) }
+    }
+
+    fn row_sizes(&self, verdict: &Verdict<T>, b: &Field<T>) -> RowSizes<T> {
+        let [mut weighted_b, mut weighted_r, mut cycle_r, mut r, mut largest_weight] =
+            self.unset_scalars();
+        let largest = (&mut weighted_b, &mut weighted_r, &mut cycle_r, &mut r, &mut largest_weight);
+        let weights = &self.factors.weights;
+        let of_cycle = self.factors.of_cycle(verdict.scaling);
+        if self.has_null_space {
+            launch(RowExtremes, largest, (&self.r, b, weights, of_cycle, &verdict.mean));
+        } else {
+            launch(RowExtremes, largest, (&self.r, b, weights, of_cycle, T::ZERO));
+        }
+        RowSizes {
+            weighted_b: Size::near(&weighted_b),
+            weighted_r: Size::near(&weighted_r),
+            cycle_r: Size::near(&cycle_r),
+            r: Size::near(&r),
+            largest_weight,
         }
     }
 
-    fn scaled_residual(&self, verdict: &Verdict<T>) -> Expr<T> {
-        let r = if self.has_null_space { &self.r - &verdict.mean } else { (&self.r).into() };
-        r * &verdict.size.inverse
+    fn measure_rows(&mut self, verdict: &Verdict<T>, sizes: &RowSizes<T>, b: &Field<T>) {
+        let RowSizes { weighted_b, weighted_r, cycle_r, r, largest_weight } = sizes;
+        let [mut of_weighted_b, mut of_weighted_r, mut of_cycle_r, mut of_r] = self.unset_scalars();
+        let weights = &self.factors.weights;
+        launch(WeightedSquare, &mut of_weighted_b, (b, weights, &weighted_b.inverse));
+        let terms = (
+            &self.r,
+            b,
+            weights,
+            self.factors.of_cycle(verdict.scaling),
+            &verdict.mean,
+            &weighted_r.inverse,
+            &cycle_r.inverse,
+            &r.inverse,
+        );
+        launch(RowSquares, (&mut of_weighted_r, &mut of_cycle_r, &mut of_r), terms);
+        let norms = (
+            &of_weighted_b,
+            &weighted_b.scale,
+            &of_weighted_r,
+            &weighted_r.scale,
+            &of_cycle_r,
+            &cycle_r.scale,
+            &of_r,
+            &r.scale,
+            largest_weight,
+        );
+        launch(GatherRows, &mut self.rows, norms);
     }
 
-    fn judge(&mut self, verdict: &mut Verdict<T>) {
-        let squares = squares(self.scaled_residual(verdict));
-        let Verdict { size, mean, largest_x, is_done, takes_back } = verdict;
-        let Control { iterations, limits, reason, observers, .. } = &mut self.control;
+    fn unset_scalars<const N: usize>(&self) -> [Scalar<T>; N] {
+        std::array::from_fn(|_| Scalar::unset(&self.world.0))
+    }
+
+    fn judge(&mut self, verdict: &mut Verdict<T>, sizes: &Sizes<T>, b: &Field<T>) {
+        if let Some(rows) = &sizes.rows {
+            self.measure_rows(verdict, rows, b);
+        }
+        let Verdict { goal, scaling, mean, largest_x, orders, is_done, is_over } = verdict;
+        let r = if self.has_null_space { &self.r - &*mean } else { (&self.r).into() };
+        let squares = squares(r * &sizes.r.inverse);
+        let Control { iterations, limits, dip, reason, observers, .. } = &mut self.control;
         launch(
             Judge,
-            (limits, &mut self.status, is_done, takes_back),
+            (&mut *orders, &mut self.status, is_done, is_over),
             (
                 &mut self.standing,
-                self.goal,
+                limits,
+                dip,
+                *goal,
                 &squares,
-                &size.scale,
+                &sizes.r.scale,
+                &self.rows,
+                &self.size_of_a,
                 &*mean,
                 &*largest_x,
                 &*iterations,
@@ -136,15 +285,22 @@ impl<T: Float> Solver<T> {
             ),
         );
         observers.note_truth(&self.standing);
+        if scaling.needs_factors() {
+            let factors = &mut self.factors;
+            let unpacked = (&mut factors.whole, &mut factors.inverse, &mut factors.is_scaled);
+            launch(UnpackOrders, unpacked, &*orders);
+        }
     }
 
     fn correct(&mut self, verdict: &mut Verdict<T>, x: &mut Field<T>) {
-        let (scale, largest) = (&verdict.size.scale, &mut verdict.largest_x);
+        let Verdict { orders, largest_x, .. } = verdict;
         if self.has_null_space {
-            let shift = self.mean(&*x + scale * &self.correction);
-            launch(Correct, largest, (x, &mut self.correction, scale, &shift));
+            let mut total = Scalar::unset(&self.world.0);
+            launch(CorrectedSum, &mut total, (&*x, &self.correction, &*orders));
+            let shift: Scalar<T> = total / self.points();
+            launch(Correct, largest_x, (x, &mut self.correction, &*orders, &shift));
         } else {
-            launch(Correct, largest, (x, &mut self.correction, scale, T::ZERO));
+            launch(Correct, largest_x, (x, &mut self.correction, &*orders, T::ZERO));
         }
     }
 }

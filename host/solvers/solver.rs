@@ -7,11 +7,13 @@ use bytemuck::Zeroable;
 use super::cycle::Control;
 use super::observers::Observers;
 use super::refusal::require_finite;
+use super::scaling::Factors;
 use super::walls::correction_for;
 use super::{Attempt, Method, Operator, Report, Status};
 use crate::error::line_of;
 use crate::field::fail_if;
-use crate::gpu_kernels::solvers::{Goal, Limits, Standing};
+use crate::gpu_kernels::solvers::{Dip, Limits};
+use crate::gpu_kernels::verdict::{Goal, Rows, Standing};
 use crate::{Error, Field, Float, Plan, Result, Scalar, World};
 
 /// Solves `A x = b` by an iterative [`Method`], for one system after another.
@@ -38,13 +40,17 @@ pub struct Solver<T> {
     pub(super) r: Field<T>,
     pub(super) correction: Field<T>,
     pub(super) work: Vec<Field<T>>,
+    pub(super) factors: Factors<T>,
     pub(super) control: Control,
+    pub(super) rows: Scalar<Rows>,
+    pub(super) size_of_a: Scalar<T>,
     pub(super) standing: Scalar<Standing>,
     pub(super) status: Scalar<u32>,
 }
 
 impl<T: Float> Solver<T> {
     /// The fields that a solver with this method holds, besides x, b and the preconditioner's.
+    /// Rows that differ much in scale take up to three more.
     pub fn fields(method: &dyn Method<T>, preconditioned: bool) -> usize {
         2 + method.fields(preconditioned)
     }
@@ -71,10 +77,12 @@ impl<T: Float> Solver<T> {
             divergence: 1.0 / T::EPSILON.to_f64(),
             max_iterations: 20_000,
             root_points: (like.layout().points() as f64).sqrt(),
+            ..Goal::zeroed()
         };
         let control = Control {
             iterations: world.scalar(0),
             limits: world.scalar(Limits::zeroed()),
+            dip: world.scalar(Dip::zeroed()),
             reason: world.scalar(0),
             observers: Observers::new(&world),
             shown: Vec::new(),
@@ -84,17 +92,21 @@ impl<T: Float> Solver<T> {
             goal,
             has_null_space: false,
             keeps_history: false,
+            factors: Factors::new(&r),
             r,
             correction,
             work,
             control,
+            rows: world.scalar(Rows::zeroed()),
+            size_of_a: world.scalar(T::ONE),
             standing: world.scalar(Standing::zeroed()),
             status: world.scalar(0),
             world,
         })
     }
 
-    /// A solve converges once ‖b − Ax‖ ≤ max(`rtol`·‖b‖, `atol`). The default is 1e-8.
+    /// A solve converges once ‖b − Ax‖ ≤ max(`rtol`·‖b‖, `atol`), and the residual is small at each
+    /// [row's own scale](super::RowScales) too. `rtol` is less than 1, and 1e-8 by default.
     pub fn rtol(&mut self, rtol: f64) -> &mut Self {
         self.goal.rtol = rtol;
         self
@@ -122,7 +134,8 @@ impl<T: Float> Solver<T> {
     /// Says whether A maps constants to 0, as with periodic or Neumann walls on all sides.
     ///
     /// The solver then takes out of b the constant that makes the system solvable, reports its size
-    /// as [`Report::inconsistency`], and gives each x that it computes a mean of 0.
+    /// as [`Report::inconsistency`], and gives each x that it computes a mean of 0. A solve
+    /// refuses an operator that is known to have no such null space.
     pub fn constant_null_space(&mut self, has: bool) -> &mut Self {
         self.has_null_space = has;
         self
@@ -146,9 +159,9 @@ impl<T: Float> Solver<T> {
 
     /// Solves `A x = b`, starting from the `x` given, with a preconditioner `m` ≈ A⁻¹ if there is one.
     ///
-    /// A solve that does not converge is an [`Error::Unconverged`], and leaves its last finite
-    /// iterate in `x`. In the body of a [`repeat`](World::repeat) it ends all loops around it, and
-    /// the outermost returns the error.
+    /// A solve that does not converge is an [`Error::Unconverged`], and leaves a finite `x`: the
+    /// last iterate if the iterations ran out, and otherwise the best. In the body of a
+    /// [`repeat`](World::repeat) it ends all loops around it, and the outermost returns the error.
     #[track_caller]
     pub fn solve(
         &mut self,
@@ -188,7 +201,7 @@ impl<T: Float> Solver<T> {
         m: Option<&dyn Operator<T>>,
     ) -> Result<Attempt<'_>> {
         if self.world.0.is_recording() {
-            self.admit(x, b)?;
+            self.admit(x, a, b)?;
             self.record(x, a, b, m)?;
         } else {
             self.run(x, a, b, m)?;
@@ -224,14 +237,13 @@ impl<T: Float> Solver<T> {
 
     /// Refuses settings and fields that make no sense, while the world is still sound.
     #[track_caller]
-    fn admit(&mut self, x: &Field<T>, b: &Field<T>) -> Result<()> {
+    fn admit(&mut self, x: &Field<T>, a: &dyn Operator<T>, b: &Field<T>) -> Result<()> {
         let Goal { rtol, atol, divergence, .. } = self.goal;
-        for (name, value) in [("rtol", rtol), ("atol", atol)] {
-            if !(value >= 0.0 && value.is_finite()) {
-                return Err(Error::Input(format!(
-                    "{name} must be finite and at least 0, not {value}"
-                )));
-            }
+        check_tolerances(rtol, atol)?;
+        if self.has_null_space && a.maps_constants_to_zero() == Some(false) {
+            let cause = "a constant null space was asked for, but the rows of A do not add up to \
+                         0, so x would not solve the system; solve without it";
+            return Err(Error::Input(cause.into()));
         }
         if divergence.is_nan() || divergence < 1.0 {
             return Err(Error::Input(format!("divergence must be at least 1, not {divergence}")));
@@ -259,7 +271,7 @@ impl<T: Float> Solver<T> {
         b: &Field<T>,
         m: Option<&dyn Operator<T>>,
     ) -> Result<Report> {
-        self.admit(x, b)?;
+        self.admit(x, a, b)?;
         self.record(x, a, b, m)?;
         let standing = self.standing.get()?;
         let report = Report::of(&standing);
@@ -270,4 +282,17 @@ impl<T: Float> Solver<T> {
         }
         Ok(report)
     }
+}
+
+pub(crate) fn check_tolerances(rtol: f64, atol: f64) -> Result<()> {
+    for (name, value) in [("rtol", rtol), ("atol", atol)] {
+        if !(value >= 0.0 && value.is_finite()) {
+            return Err(Error::Input(format!("{name} must be finite and at least 0, not {value}")));
+        }
+    }
+    if rtol >= 1.0 {
+        let cause = format!("rtol must be less than 1, such as 1e-8; x = 0 would meet {rtol:e}");
+        return Err(Error::Input(cause));
+    }
+    Ok(())
 }

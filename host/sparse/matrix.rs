@@ -10,6 +10,7 @@ use kernweave_device::abi::{self, Words};
 use kernweave_device::{Float, Row};
 
 use super::assemble::{Assembled, check_layout};
+use super::profile::Profile;
 use super::source::RowSource;
 use super::triplets::LocalRows;
 use super::{Entries, Format};
@@ -39,6 +40,7 @@ use crate::store::{Machine, MatrixStore, Need, Partition, cut_by_weights};
 /// ```
 pub struct Matrix<T> {
     pub(super) stored: Assembled,
+    pub(crate) profile: Profile,
     layout: Layout,
     element: PhantomData<T>,
 }
@@ -91,6 +93,7 @@ impl<T: Float> Matrix<T> {
         Self::assemble(layout, begin::<T>(layout, Location::caller())?, (source, 1), format, beside)
     }
 
+    #[track_caller]
     fn assemble(
         layout: &Layout,
         call: Call,
@@ -99,7 +102,9 @@ impl<T: Float> Matrix<T> {
         beside: &[Need],
     ) -> Result<Self> {
         let stored = Assembled::new::<T>(layout, call, source, format, beside)?;
-        Ok(Self { stored, layout: layout.clone(), element: PhantomData })
+        let profile = Profile::default();
+        let matrix = Self { stored, profile, layout: layout.clone(), element: PhantomData };
+        Ok(Self { profile: Profile::of(&matrix)?, ..matrix })
     }
 
     /// Gives the entries new values, in the memory that they have. Statements recorded before use
@@ -110,7 +115,9 @@ impl<T: Float> Matrix<T> {
             (self.call("new values for a matrix", Location::caller()), entries.base());
         self.layout.runtime.settle(call)?;
         let source = self.layout.runtime.machine().comm.agree(call, entries.open(&self.layout))?;
-        self.stored.refill::<T>(&self.layout, call, (&*source, base))
+        self.stored.refill::<T>(&self.layout, call, (&*source, base))?;
+        self.profile = Profile::of(self)?;
+        Ok(())
     }
 
     /// The layout of its rows, and of the fields that it multiplies.

@@ -7,6 +7,7 @@ mod format;
 mod ghosts;
 mod matrix;
 mod overlap;
+mod profile;
 mod readback;
 pub(crate) mod source;
 pub(crate) mod structure;

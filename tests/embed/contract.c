@@ -48,7 +48,9 @@ int main(int argc, char **argv) {
     REFUSED(kw_solver_set_bands(solver, rows, 1, NULL, values), "offsets is null");
     REFUSED(kw_solver_set_method(solver, LAST(NULL, "cg"), 0), "unknown method");
     REFUSED(kw_solver_set_preconditioner(solver, "ilu", 0), "unknown preconditioner");
-    REFUSED(kw_solver_set_limits(solver, LAST(NAN, 1), 0, 1), "must be finite");
+    REFUSED(kw_solver_set_limits(solver, LAST(NAN, 1e-8), 0, 1), "must be finite");
+    REFUSED(kw_solver_set_limits(solver, LAST(1, 1e-8), 0, 1), "less than 1");
+    REFUSED(kw_solver_set_null_space(solver, LAST("rigid", "constant")), "unknown null space");
     REFUSED(kw_solver_solve(solver, LAST(1, rows), x, b), "gives 1 rows");
     REFUSED(kw_solver_solve(solver, rows, x, LAST(NULL, b)), "b is null");
     REFUSED(kw_solver_solve(solver, rows, x, LAST(x, b)), "x and b overlap");
@@ -79,6 +81,24 @@ int main(int argc, char **argv) {
     OK(kw_solver_set_bands(solver, rows, 1, &middle, values));
     OK(kw_solver_multiply(solver, rows, x, b));
     REQUIRE(!rows || (x[0] == 6 && x[1] == 32));
+
+    /* The second row of each block is in other units. */
+    const double units[] = {1, 4, 2e-20, 3e-20}, tiny[] = {6, 8e-20};
+    OK(kw_solver_set_csr(solver, rows, entries, starts, columns, units, 0));
+    OK(kw_solver_set_preconditioner(solver, "none", 0));
+    x[0] = x[1] = 0;
+    OK(kw_solver_solve(solver, rows, x, tiny));
+    REQUIRE(!rows || fabs(x[0] - 1) + fabs(x[1] - 2) < 1e-7);
+
+    /* The block [1 -1; -1 1] is singular, and b is (-1, 1) plus 7. */
+    const double singular[] = {-1, 1, -1, 1};
+    OK(kw_solver_set_null_space(solver, "constant"));
+    REFUSED(kw_solver_solve(solver, rows, x, b), "do not add up to 0");
+    OK(kw_solver_set_csr(solver, rows, entries, starts, columns, singular, 0));
+    OK(kw_solver_solve(solver, rows, x, b));
+    REQUIRE(!rows || fabs(x[0] + 0.5) + fabs(x[1] - 0.5) < 1e-7);
+    OK(kw_solver_set_null_space(solver, "none"));
+    REQUIRE(kw_solver_solve(solver, rows, x, b) == KW_UNCONVERGED && strstr(kw_error(), "kw_solver_set_null_space"));
 
     OK(kw_solver_set_limits(solver, 1e-8, 0, 0));
     REQUIRE(kw_solver_solve(solver, rows, x, b) == KW_UNCONVERGED && strstr(kw_error(), "max-iterations"));

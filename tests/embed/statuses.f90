@@ -31,6 +31,13 @@ program statuses
   call ieee_get_halting_mode(ieee_overflow, halts)
   if (x(1) <= huge(x) .or. abs(x(2) - 3) > 0 .or. .not. halts) error stop 'traps'
 
+  call kw_solver_set_csr(solver, [1, 3, 5], [1, 2, 1, 2], [1, -1, -1, 1]*1.0_dp)
+  call kw_solver_set_null_space(solver, 'constant')
+  x = 0
+  call kw_solver_solve(solver, x, [6.0_dp, 8.0_dp])
+  if (any(abs(x - [-0.5_dp, 0.5_dp]) > 1e-10_dp)) error stop 'null space'
+  call kw_solver_set_null_space(solver, 'none')
+
   call kw_solver_set_csr(solver, [1, 2, 3], [1, 2], [1.0_dp, 2.0_dp])
   call kw_solver_set_limits(solver, 0.0_dp, 0.0_dp, 0)
   x = 0

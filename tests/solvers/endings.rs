@@ -1,12 +1,16 @@
 //! Each way in which a solve can end, at any scale.
 
-use kernweave::{Cycle, Method, dot, when};
+use kernweave::{Cycle, Method, Scalar, dot, when};
 use kernweave::{Entries, Error, Field, Format, Matrix, Result, Richardson, Solver, Status, World};
 
 use crate::common::kernweave;
 use crate::systems::*;
 
-on_cpu_and_gpu!(each_status_has_a_system_that_earns_it, an_overflow_leaves_the_last_finite_x);
+on_cpu_and_gpu!(
+    each_status_has_a_system_that_earns_it,
+    an_overflow_leaves_the_last_finite_x,
+    a_failure_returns_the_best_start_and_max_iterations_the_last
+);
 
 fn each_status_has_a_system_that_earns_it(world: &World) -> Result<Vec<String>> {
     let mut seen = Vec::new();
@@ -49,8 +53,10 @@ fn each_status_has_a_system_that_earns_it(world: &World) -> Result<Vec<String>> 
     let turn = dense(world, [[0.0, 1.0], [-1.0, 0.0]])?;
     expect("breakdown", &mut Krylov::BiCgStab.solver(&b)?, &turn, &b)?;
     expect("stagnated", &mut Krylov::Gmres(1).solver(&b)?, &turn, &b)?;
-    let huge = dense(world, [[1e200, 0.0], [0.0, 3e200]])?;
-    expect("not-finite", &mut Krylov::BiCgStab.solver(&b)?, &huge, &b)?;
+    // x is out of range.
+    let tiny = dense(world, [[1e-300, 0.0], [0.0, 3e-300]])?;
+    let b = tiny.layout().field(|_| 1e300)?;
+    expect("not-finite", &mut Krylov::BiCgStab.solver(&b)?, &tiny, &b)?;
     Ok(seen)
 }
 
@@ -95,6 +101,57 @@ fn a_method_can_give_up_but_cannot_claim_success() -> Result<()> {
     let ending = |claim| attempt(&mut Solver::new(Claims(claim), &b)?, &a, &b, None);
     assert_eq!(ending(Status::Indefinite)?.1.status, Status::Indefinite);
     assert_eq!(ending(Status::Converged)?.1.status, Status::Stagnated);
+    Ok(())
+}
+
+/// Each cycle is one step x += ω r, with the next of these weights, and then breaks down.
+struct Steps(Vec<f64>, Option<Scalar<f64>>);
+
+impl Method<f64> for Steps {
+    fn fields(&self, _: bool) -> usize {
+        0
+    }
+
+    fn prepare(&mut self, world: &World) -> Result<()> {
+        self.1 = Some(world.scalar(0.0));
+        Ok(())
+    }
+
+    fn cycle(
+        &mut self,
+        k: &mut Cycle<f64>,
+        x: &mut Field<f64>,
+        r: &mut Field<f64>,
+        _: &mut [Field<f64>],
+    ) -> Result<()> {
+        let cycles = self.1.as_mut().unwrap();
+        k.iterate(|k| {
+            for (number, &weight) in self.0.iter().enumerate() {
+                *x += cycles.equals(number as f64).select::<f64>(weight, 0.0) * &*r;
+            }
+            *cycles += 1.0;
+            let squares = dot(&*r, &*r);
+            k.check(&squares);
+            k.stop_if(&squares.is_finite(), Status::Breakdown);
+        })
+    }
+}
+
+/// With A = 1, a step multiplies the residual by 1 − ω.
+fn a_failure_returns_the_best_start_and_max_iterations_the_last(world: &World) -> Result<()> {
+    let a = dense(world, [[1.0, 0.0], [0.0, 1.0]])?;
+    let b = a.layout().field(|_| 1.0)?;
+    let end = |weights: &[f64], most| -> Result<_> {
+        let mut solver = Solver::new(Steps(weights.into(), None), &b)?;
+        let (x, report) = attempt(solver.max_iterations(most), &a, &b, None)?;
+        Ok((report.status, x.to_vec()?[1], report.relative_residual))
+    };
+    // The residuals are 1, 1/4, 1, 4 and 8.
+    let worse = [0.75, -3.0, -3.0, -1.0];
+    assert_eq!(end(&worse, 100)?, (Status::Breakdown, 0.75, 0.25));
+    assert_eq!(end(&worse, 3)?, (Status::MaxIterations, -3.0, 4.0));
+    assert_eq!(end(&[0.75, -3.0, -3.0, 1.0], 100)?, (Status::Converged, 1.0, 0.0));
+    assert_eq!(end(&[0.75, -3.0, f64::MAX], 100)?.1, 0.75);
     Ok(())
 }
 

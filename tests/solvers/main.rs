@@ -4,6 +4,7 @@
 #[path = "../conformance/worlds.rs"]
 mod worlds;
 
+mod cases;
 #[path = "../common/mod.rs"]
 mod common;
 mod digests;
@@ -16,5 +17,6 @@ mod plans;
 mod preconditioners;
 mod reference;
 mod reuse;
+mod scales;
 mod settings;
 mod systems;

@@ -1,16 +1,24 @@
 //! The launches and the bytes of an iteration, which bound its time on a GPU.
 
-use kernweave::{Entries, Field, Matrix, Plan, Result, Solver};
+use kernweave::{Entries, Field, Layout, Matrix, Operator, Plan, Result, Solver};
 
 use crate::systems::{Krylov, PRECONDITIONERS, Precond, cpu};
 
 const N: usize = 4096;
 
-/// One iteration on seven bands, each of which costs 8 bytes a row.
-fn plan(method: Krylov, precond: Precond, set: fn(&mut Solver<f64>)) -> Result<Plan> {
-    let (layout, side, middle) = (cpu().layout(N)?, [-1.0; N], [7.0; N]);
+/// Each band costs 8 bytes a row. The first entry of the diagonal is given.
+fn seven_bands(layout: &Layout, first: f64) -> Result<Matrix<f64>> {
+    let side = [-1.0; N];
+    let mut middle = [7.0; N];
+    middle[0] = first;
     let bands = [-3, -2, -1, 0, 1, 2, 3].map(|k| (k, if k == 0 { &middle[..] } else { &side }));
-    let a = Matrix::new(&layout, Entries::bands(&bands))?;
+    Matrix::new(layout, Entries::bands(&bands))
+}
+
+/// One iteration on seven bands.
+fn plan(method: Krylov, precond: Precond, set: fn(&mut Solver<f64>)) -> Result<Plan> {
+    let layout = cpu().layout(N)?;
+    let a = seven_bands(&layout, 7.0)?;
     let mut solver = method.solver(&layout.zeros()?)?;
     set(&mut solver);
     let plan = solver.plan(&a, precond.of(&a)?.as_deref())?;
@@ -73,5 +81,39 @@ fn a_gmres_cycle_is_no_longer_than_the_rows_or_the_iterations() -> Result<()> {
     };
     assert_eq!(solve(5, 1000, 20_000)?, solve(5, 5, 20_000)?);
     assert_eq!(solve(500, 1000, 3)?, solve(500, 3, 3)?);
+    Ok(())
+}
+
+/// The launches of a whole solve, with the cycle's loop and the iteration's counted once.
+#[test]
+fn scales_add_no_launch_to_a_solve() -> Result<()> {
+    let layout = cpu().layout(N)?;
+    let b = layout.field(|_| 1.0)?;
+    let launches = |a: &dyn Operator<f64>, method: Krylov| -> Result<_> {
+        let mut x = layout.zeros()?;
+        let mut solver = method.solver(&b)?;
+        let plan = layout.world().plan(|| solver.attempt(&mut x, a, &b, None).map(drop))?;
+        Ok(plan.launches())
+    };
+    let even = seven_bands(&layout, 7.0)?;
+    let closure = |y: &mut Field<f64>, x: &Field<f64>| even.apply(y, x);
+    for a in [&even as &dyn Operator<f64>, &seven_bands(&layout, 1e30)?, &closure] {
+        assert_eq!([launches(a, Krylov::Cg)?, launches(a, Krylov::BiCgStab)?], [11, 13]);
+    }
+    Ok(())
+}
+
+#[test]
+fn uneven_rows_cost_preconditioned_cg_nothing_and_plain_methods_16_bytes() -> Result<()> {
+    let layout = cpu().layout(N)?;
+    let a = seven_bands(&layout, 1e30)?;
+    let cost = |method: Krylov, precond: Precond| -> Result<_> {
+        let plan = method.solver(&layout.zeros()?)?.plan(&a, precond.of(&a)?.as_deref())?;
+        Ok((plan.launches(), plan.bytes() / N as u64))
+    };
+    assert_eq!(cost(Krylov::Cg, Precond::Jacobi)?, (3, 152));
+    assert_eq!(cost(Krylov::Cg, Precond::None)?, (3, 152));
+    assert_eq!(cost(Krylov::BiCgStab, Precond::None)?, (5, 280));
+    assert_eq!(cost(Krylov::BiCgStab, Precond::Jacobi)?, (5, 344));
     Ok(())
 }

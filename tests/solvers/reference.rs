@@ -1,6 +1,6 @@
 //! The public matrices, against SciPy's results in `reference.tsv`.
 
-use kernweave::{Format, Matrix, Report, Result, Status};
+use kernweave::{Format, Matrix, Report, Result, Status, max};
 
 use crate::common::public_matrix;
 use crate::systems::{Krylov, Precond, assert_near, attempt, cpu, residual};
@@ -23,6 +23,7 @@ fn ratios(name: &str, method: Krylov) -> Result<Vec<f64>> {
     let table = std::fs::read_to_string(public_matrix("reference.tsv")).unwrap();
     let rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
     let solved = rows.filter(|row| row[4] == name && row[8].parse::<f64>().unwrap() < 1e-8);
+    let solved = solved.filter(|row| row[0] != "fs_183_1.mtx");
     let ratio = |row: Vec<&str>| {
         let precond = if row[5] == "jacobi" { Precond::Jacobi } else { Precond::None };
         let report = solve(row[0], method, precond)?;
@@ -45,7 +46,7 @@ fn cg_is_within_five_percent_of_scipy() -> Result<()> {
 #[cfg_attr(not(matrices), ignore = "needs KERNWEAVE_MATRICES")]
 fn bicgstab_converges_wherever_scipy_does() -> Result<()> {
     let ratios = ratios("bicgstab", Krylov::BiCgStab)?;
-    assert!(ratios.len() == 15 && ratios.iter().all(|&it| it < 1.5), "{ratios:?}");
+    assert!(ratios.len() == 13 && ratios.iter().all(|&it| it < 1.5), "{ratios:?}");
     Ok(())
 }
 
@@ -54,7 +55,26 @@ fn bicgstab_converges_wherever_scipy_does() -> Result<()> {
 #[cfg_attr(not(matrices), ignore = "needs KERNWEAVE_MATRICES")]
 fn gmres_converges_wherever_scipy_does() -> Result<()> {
     let ratios = ratios("gmres", Krylov::Gmres(30))?;
-    assert!(ratios.len() == 15 && ratios.iter().all(|&it| it < 1.3), "{ratios:?}");
+    assert!(ratios.len() == 13 && ratios.iter().all(|&it| it < 1.3), "{ratios:?}");
+    Ok(())
+}
+
+/// Its rows differ by 1e11. Where the plain residual meets 1e-8, x may still be off by 100.
+#[test]
+#[cfg_attr(not(matrices), ignore = "needs KERNWEAVE_MATRICES")]
+fn fs_183_1_is_solved_in_every_row() -> Result<()> {
+    let a = Matrix::<f64>::read(&cpu(), public_matrix("fs_183_1.mtx"), Format::Auto)?;
+    let mut b = a.layout().zeros()?;
+    a.apply(&mut b, &a.layout().field(|_| 1.0)?);
+    for method in [Krylov::BiCgStab, Krylov::Gmres(30)] {
+        for precond in [Precond::None, Precond::Jacobi] {
+            let m = precond.of(&a)?;
+            let (x, report) = attempt(&mut method.solver(&b)?, &a, &b, m.as_deref())?;
+            let error = max((&x - 1.0).abs()).get()?;
+            println!("{method:?} with {precond:?}: {report}, error {error:e}");
+            assert!(report.status == Status::Converged && report.iterations < 300 && error < 0.1);
+        }
+    }
     Ok(())
 }
 

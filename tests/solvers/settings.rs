@@ -116,6 +116,8 @@ fn settings_that_make_no_sense_are_refused_and_harm_nothing() -> Result<()> {
     let new = || Krylov::Cg.solver(&b).unwrap();
     refused(new().report(), "has not solved yet");
     refused(new().rtol(-1.0).solve(&mut x, &a, &b, None), "rtol must be");
+    refused(new().rtol(1.0).solve(&mut x, &a, &b, None), "rtol must be less than 1");
+    refused(new().constant_null_space(true).solve(&mut x, &a, &b, None), "do not add up to 0");
     refused(new().atol(f64::NAN).solve(&mut x, &a, &b, None), "atol must be");
     refused(new().divergence(0.5).solve(&mut x, &a, &b, None), "divergence must be");
     refused(new().solve(&mut x, &a, &world.layout(7)?.zeros()?, None), "b, of shape [7]");
