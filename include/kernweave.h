@@ -13,7 +13,8 @@
 // The call succeeded.
 #define KW_OK 0
 
-// A solve ended without converging. x holds its last finite iterate.
+// A solve ended without converging. x holds its last iterate if the iterations ran out, and
+// otherwise its best.
 #define KW_UNCONVERGED 1
 
 // An argument makes no sense, or the problem does not fit into memory.
@@ -24,7 +25,7 @@
 
 // Why a solve ended.
 typedef enum kw_ending {
-    // The residual, recomputed from x, meets the tolerance.
+    // The residual, recomputed from x, meets the tolerance, and is small at each row's scale.
     KW_ENDING_CONVERGED = 0,
     // No iterations are left.
     KW_ENDING_MAX_ITERATIONS = 1,
@@ -96,7 +97,12 @@ int kw_solver_set_method(struct kw_solver *solver, const char *name, int restart
 // `size`. A size of 0 stands for 4. The next solve sets it up, and again after each new matrix.
 int kw_solver_set_preconditioner(struct kw_solver *solver, const char *name, int size);
 
-// A solve converges once |b - Ax| <= max(rtol |b|, atol), and ends after `max_iterations`.
+// Says what A maps to 0: "none", or "constant" as with periodic or Neumann walls on all sides. A
+// solve then takes out of b the constant that makes the system solvable, and gives x a mean of 0.
+int kw_solver_set_null_space(struct kw_solver *solver, const char *name);
+
+// A solve converges once |b - Ax| <= max(rtol |b|, atol) and the residual is small at each row's
+// own scale too. It ends after `max_iterations`. `rtol` is less than 1.
 int kw_solver_set_limits(struct kw_solver *solver,
                          double rtol,
                          double atol,
