@@ -1,11 +1,14 @@
 //! `kernweave diff`.
 
+use std::panic::Location;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output;
-use crate::Result;
-use crate::check::record::diff::compare;
+use crate::check::record::diff::{Reader, compare};
+use crate::comm::Call;
+use crate::io::input;
+use crate::{Result, World};
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -16,9 +19,14 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(Flags { a, b }: &Flags, json: bool) -> Result<ExitCode> {
-    let comparison = compare([a, b])?;
+    let call = Call::new("diff", Location::caller());
+    let comm = World::builder().join(call.site)?;
+    let first = input::read(&comm, call, a, || Reader::open(a))?;
+    let second = input::read(&comm, call, b, || Reader::open(b))?;
+    let both = PathBuf::from(format!("{} and {}", a.display(), b.display()));
+    let comparison = comm.on_file(call, "reading", &both, || compare([first, second]))?;
     let text =
         if json { serde_json::json!(comparison).to_string() } else { comparison.to_string() };
-    output::print(&text)?;
+    output::print_from(&comm, &text)?;
     Ok(u8::from(!comparison.agree).into())
 }

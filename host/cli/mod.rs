@@ -3,6 +3,7 @@
 mod bench;
 mod devices;
 mod diff;
+mod files;
 mod info;
 mod multigrid;
 mod new;
@@ -78,8 +79,18 @@ impl Compute {
     }
 }
 
+/// A whole number, also in the form 1e5.
+fn count(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim();
+    let float = text.parse::<f64>().ok().filter(|number| *number >= 0.0 && number.fract() == 0.0);
+    let number = text.parse().ok().or(float.map(|number| number as u64));
+    number.ok_or("it must be a whole number of 0 or more, such as 500 or 1e5")
+}
+
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
+    // SAFETY: no handler is involved. A write past `ulimit -f` now fails as on a full disk.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let Cli { command, json } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {

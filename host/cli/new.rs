@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::io::Write;
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
 use super::output;
-use crate::{Error, Result};
+use crate::comm::Call;
+use crate::{Error, Result, World};
 
 const FILES: [(&str, &str); 4] = [
     (".gitignore", "/target\n"),
@@ -111,7 +113,15 @@ fn create(path: &Path, text: &str) -> Result<()> {
     written.map_err(|error| Error::Write { path: path.into(), cause: error.to_string() })
 }
 
-pub(super) fn run(Flags { dir, from }: &Flags, json: bool) -> Result<ExitCode> {
+pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
+    let call = Call::new("new", Location::caller());
+    let comm = World::builder().join(call.site)?;
+    let text = comm.on_first_rank(call, "writing", &flags.dir, || write_project(flags, json))?;
+    output::print_from(&comm, &text.unwrap_or_default()).map(|()| ExitCode::SUCCESS)
+}
+
+/// Returns what to print.
+fn write_project(Flags { dir, from }: &Flags, json: bool) -> Result<String> {
     let origin = match from {
         Some(url) if url.contains("://") => Origin::Git { url: url.clone(), commit: None },
         Some(folder) => Origin::checkout(Path::new(folder))?,
@@ -139,15 +149,14 @@ pub(super) fn run(Flags { dir, from }: &Flags, json: bool) -> Result<ExitCode> {
     );
     create(&dir.join("Cargo.toml"), &manifest)?;
 
-    output::print(&match json {
+    Ok(match json {
         true => json!({ "name": name, "path": folder.to_string_lossy() }).to_string(),
         false => format!(
             "wrote the package `{name}` to {}; in that folder:\n\n    cargo run --release\n\n\
              Add `--features cuda` for GPUs and `--features mpi` for ranks.",
             dir.display()
         ),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 #[cfg(test)]

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::comm::{Call, Comm, Options};
+use crate::comm::{self, Call, Comm};
 pub(super) use crate::io::stream::tell as say;
 use crate::{Error, Result, Shard, World};
 
 /// Prints a result and a newline. A reader that has gone, as `head` does, is no failure.
-pub(super) fn print(text: &str) -> Result<()> {
+fn print(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(format!("{text}\n").as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -23,8 +23,13 @@ pub(super) fn print(text: &str) -> Result<()> {
 
 /// Prints the job's result from rank 0. All ranks call it together.
 pub(super) fn print_once(world: &World, text: &str) -> Result<()> {
-    let printed = if world.rank() == 0 { print(text) } else { Ok(()) };
-    world.0.machine().comm.agree(Call::new("printing the result", Location::caller()), printed)
+    print_from(&world.0.machine().comm, text)
+}
+
+/// The same for a command without a world.
+pub(super) fn print_from(comm: &Comm, text: &str) -> Result<()> {
+    let printed = if comm.rank() == 0 { print(text) } else { Ok(()) };
+    comm.agree(Call::new("printing the result", Location::caller()), printed)
 }
 
 /// Writes a line to standard error from rank 0 alone.
@@ -35,10 +40,13 @@ pub(super) fn say_once(world: &World, text: &str) {
 }
 
 /// Says why the ranks end, each reason once. They meet for it, since a launcher kills them all as
-/// soon as one has left.
+/// soon as one has left. So every command joins the ranks, and gives its error to all.
 pub(super) fn say_farewell(text: &str) {
     let call = Call::new("reporting an error", Location::caller());
-    let Ok(comm) = Comm::start(Options::default(), call.site) else { return say(text) };
+    if comm::has_failed() {
+        return say(text);
+    }
+    let Ok(comm) = World::builder().join(call.site) else { return say(text) };
     let Ok(all) = comm.all_gather(call, &text.to_owned()) else { return say(text) };
     if all.iter().position(|theirs| theirs == text) == Some(comm.rank()) {
         say(text);

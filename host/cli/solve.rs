@@ -1,14 +1,15 @@
 //! `kernweave solve`: its flags, and the system and preconditioner that they ask for.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use kernweave_device::Float;
 
+use super::files::Files;
 use super::problem::{Problem, agree};
-use super::{Compute, Precision, multigrid, output, solving};
+use super::{Compute, Precision, count, multigrid, output, solving};
 use crate::device::missing_gpu_hint;
 use crate::io::{has_extension, history};
 use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
@@ -105,11 +106,6 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
     number.ok_or("it must be a finite number of 0 or more and less than 1, such as 1e-8")
 }
 
-fn count(text: &str) -> Result<u64, &'static str> {
-    let number = text.trim().parse::<f64>().ok().filter(|n| *n >= 0.0 && n.fract() == 0.0);
-    number.map(|n| n as u64).ok_or("it must be a whole number of 0 or more, such as 500 or 1e5")
-}
-
 fn from_1_to(most: u64) -> RangedU64ValueParser<usize> {
     (1..=most).into()
 }
@@ -143,32 +139,24 @@ impl Flags {
     }
 
     /// Finds the faults in the names of files now, and not after a long solve.
-    fn check_files(&self, world: &World) -> Result<()> {
-        agree(world, self.check_names())?;
-        self.out.iter().chain(&self.history).try_for_each(|path| world.check_writable(path))
+    fn check_files<'a>(&self, world: &'a World) -> Result<Files<'a>> {
+        agree(world, self.check_endings())?;
+        let mut files = Files::new(world);
+        files.input("the matrix", Some(&self.matrix))?;
+        files.input("--rhs", self.rhs.as_deref())?;
+        self.rhs.iter().try_for_each(|path| files.require(path))?;
+        files.output("--out", self.out.as_deref())?;
+        files.output("--history", self.history.as_deref())?;
+        Ok(files)
     }
 
-    fn check_names(&self) -> Result<()> {
-        self.history.as_deref().map_or(Ok(()), history::check_name)?;
-        if let Some(rhs) = &self.rhs {
-            rhs.metadata().map_err(|error| crate::io::unreadable(rhs, error))?;
-        }
-        let refuse =
-            |flag, path: &Path, why| Err(Error::Input(format!("{flag} {}: {why}", path.display())));
+    fn check_endings(&self) -> Result<()> {
         let is_known = |out: &&PathBuf| has_extension(out, "mtx") || has_extension(out, "npy");
         if let Some(out) = self.out.as_ref().filter(|out| !is_known(out)) {
-            return refuse("--out", out, "the name must end in .mtx or .npy");
+            let cause = format!("--out {}: the name must end in .mtx or .npy", out.display());
+            return Err(Error::Input(cause));
         }
-        let inputs = self.rhs.iter().chain([&self.matrix]).flat_map(|path| path.canonicalize());
-        let inputs = Vec::from_iter(inputs);
-        let is_input = |path: &&PathBuf| path.canonicalize().is_ok_and(|it| inputs.contains(&it));
-        for (flag, path) in [("--out", &self.out), ("--history", &self.history)] {
-            if let Some(path) = path.as_ref().filter(is_input) {
-                let why = "it would replace the matrix or the right-hand side; give another name";
-                return refuse(flag, path, why);
-            }
-        }
-        Ok(())
+        self.history.as_deref().map_or(Ok(()), history::check_name)
     }
 
     /// What will not do what the user expects.
@@ -200,7 +188,7 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     for note in missing_gpu_hint().into_iter().chain(flags.notes()) {
         output::say_once(&world, &format!("note: {note}"));
     }
-    flags.check_files(&world)?;
+    let _files = flags.check_files(&world)?;
     let problem = Problem::open(&world, &flags.matrix)?;
     match flags.compute.precision {
         Precision::F64 => solve::<f64>(&problem, flags, json),

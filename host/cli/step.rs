@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
-use super::{Compute, Precision, output};
+use super::files::Files;
+use super::{Compute, Precision, count, output};
 use crate::io::has_extension;
+use crate::io::place::is_same_file;
 use crate::models::{Equation, Model, Start, Walls, word};
 use crate::{Error, Float, Result, World, max, when};
 
@@ -24,7 +26,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "AxB[xC]", value_parser = shape)]
     grid: Box<[usize]>,
     /// The steps to take, counted from the start of the first run
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64))]
+    #[arg(long, value_name = "N", value_parser = steps)]
     steps: u64,
     /// What lies outside the grid
     #[arg(long, value_enum, ignore_case = true, default_value = "zero")]
@@ -39,9 +41,14 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
     /// Also write the checkpoint after every Nth step
-    #[arg(long, value_name = "N", requires = "checkpoint")]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", requires = "checkpoint", value_parser = period)]
     every: Option<u64>,
+    /// Resume from the checkpoint if it is there, and otherwise start afresh
+    #[arg(long = "continue", requires = "checkpoint", conflicts_with = "overwrite")]
+    continues: bool,
+    /// Replace a checkpoint that this run does not resume from
+    #[arg(long, requires = "checkpoint")]
+    overwrite: bool,
     /// Go on from a checkpoint, which takes the place of --init
     #[arg(long, value_name = "FILE")]
     resume: Option<PathBuf>,
@@ -58,39 +65,63 @@ fn shape(text: &str) -> Result<Box<[usize]>, &'static str> {
     }
 }
 
+fn steps(text: &str) -> Result<u64, &'static str> {
+    Some(count(text)?).filter(|&steps| steps < 1 << 63).ok_or("it must be below 2^63")
+}
+
+fn period(text: &str) -> Result<u64, &'static str> {
+    Some(count(text)?).filter(|&steps| steps > 0).ok_or("it must be at least 1")
+}
+
 pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     let world = flags.compute.builder().build()?;
-    check_files(&world, flags)?;
+    let mut files = Files::new(&world);
+    let start = check_files(&mut files, flags)?;
     let report = match flags.compute.precision {
-        Precision::F64 => run_in::<f64>(&world, flags, json),
-        Precision::F32 => run_in::<f32>(&world, flags, json),
+        Precision::F64 => run_in::<f64>(&world, flags, start, json),
+        Precision::F32 => run_in::<f32>(&world, flags, start, json),
     };
     output::print_once(&world, &report?).map(|()| ExitCode::SUCCESS)
 }
 
-/// Refuses now what would lose the results at the end of a long run.
-fn check_files(world: &World, flags: &Flags) -> Result<()> {
-    let is_known = |out: &&PathBuf| ["npy", "vti", "png"].iter().any(|it| has_extension(out, it));
+/// Refuses now what would lose a file or the results of a long run, and finds where the run starts.
+fn check_files<'a>(files: &mut Files, flags: &'a Flags) -> Result<Start<'a>> {
+    let is_known =
+        |out: &&PathBuf| ["npy", "vti", "png"].iter().any(|ending| has_extension(out, ending));
     if let Some(out) = flags.out.as_ref().filter(|out| !is_known(out)) {
         let cause = format!("--out {}: the name must end in .npy, .vti or .png", out.display());
         return Err(Error::Input(cause));
     }
-    let place = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let checkpoint = flags.checkpoint.as_deref().and_then(place);
-    for (flag, other) in [("--out", &flags.out), ("--init", &flags.init)] {
-        if checkpoint.is_some() && other.as_deref().and_then(place) == checkpoint {
-            return Err(Error::Input(format!("--checkpoint and {flag} name the same file")));
-        }
-    }
-    flags.out.iter().chain(&flags.checkpoint).try_for_each(|path| world.check_writable(path))
-}
-
-fn run_in<T: Float>(world: &World, flags: &Flags, json: bool) -> Result<String> {
     let start = match (&flags.resume, &flags.init) {
         (Some(path), _) => Start::Checkpoint(path),
         (None, Some(path)) => Start::Array(path),
         (None, None) => Start::Bump,
     };
+    let resumes_its_own = match flags.resume.as_ref().zip(flags.checkpoint.as_ref()) {
+        Some((resumed, own)) => files.ask(own, || is_same_file(resumed, own))?,
+        None => false,
+    };
+    files.input("--init", flags.init.as_deref())?;
+    files.input("--resume", flags.resume.as_deref().filter(|_| !resumes_its_own))?;
+    files.output("--out", flags.out.as_deref())?;
+    let Some(path) = &flags.checkpoint else { return Ok(start) };
+    files.checkpoint("--checkpoint", path)?;
+    // A file that cannot be looked at may well be there.
+    let is_there = files.ask(path, || path.try_exists().unwrap_or(true))?;
+    if !is_there || resumes_its_own || flags.overwrite {
+        Ok(start)
+    } else if flags.continues {
+        Ok(Start::Checkpoint(path))
+    } else {
+        Err(Error::Input(format!(
+            "--checkpoint {} exists, and this run does not resume from it; add --continue to go on \
+             from it, or --overwrite to replace it",
+            path.display()
+        )))
+    }
+}
+
+fn run_in<T: Float>(world: &World, flags: &Flags, start: Start, json: bool) -> Result<String> {
     let mut model = Model::<T>::new(world, flags.model, &flags.grid, flags.boundary, start)?;
     super::same::require_one_command(world)?;
     let (first, last) = (model.steps, flags.steps);
@@ -101,9 +132,6 @@ fn run_in<T: Float>(world: &World, flags: &Flags, json: bool) -> Result<String> 
         )));
     }
     let seconds = advance(world, &mut model, flags)?.as_secs_f64();
-    if !max(model.u.abs()).get()?.is_finite() {
-        output::say_once(world, "warning: u has overflowed; scale the first values down");
-    }
     flags.out.iter().try_for_each(|path| model.u.save(path))?;
 
     let (digest, shards) = (model.u.digest()?.to_string(), model.u.layout().shards());
@@ -153,6 +181,7 @@ fn advance<T: Float>(world: &World, model: &mut Model<T>, flags: &Flags) -> Resu
     bar.reset_eta();
 
     let (mut stride, mut time) = (if bar.is_hidden() { u64::MAX } else { 1 }, Duration::ZERO);
+    let mut saved_at = None;
     loop {
         let to_checkpoint = flags.every.map_or(u64::MAX, |every| every - model.steps % every);
         let (steps, start) =
@@ -164,12 +193,28 @@ fn advance<T: Float>(world: &World, model: &mut Model<T>, flags: &Flags) -> Resu
         }
         bar.set_position(model.steps);
         let is_last = model.steps == flags.steps;
+        let overflow = || overflow(model.steps, flags.checkpoint.as_deref().zip(saved_at));
+        if is_last && !max(model.u.abs()).get()?.is_finite() {
+            return Err(overflow());
+        }
         if let Some(path) = flags.checkpoint.as_ref().filter(|_| is_last || steps == to_checkpoint)
         {
-            model.checkpoint().save(path)?;
+            model.checkpoint(overflow()).save(path)?;
+            saved_at = Some(model.steps);
         }
         if is_last {
             return Ok(time);
         }
     }
+}
+
+/// `saved` is the latest checkpoint of this run, and its step.
+fn overflow(step: u64, saved: Option<(&Path, u64)>) -> Error {
+    let kept = match saved {
+        Some((path, step)) => format!("{} still holds step {step}", path.display()),
+        None => "no file was written".into(),
+    };
+    Error::Check(format!(
+        "u has overflowed by step {step}, and {kept}; scale the first values down, or use f64"
+    ))
 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::report::{abridge, name};
 use super::watch::Region;
 use super::{Call, Comm};
@@ -12,7 +15,7 @@ impl Comm {
     /// Puts this rank's `doing` (such as "reading") of a file under the deadline until the guard is
     /// dropped. A report names the file.
     pub fn enter_file(&self, call: Call, doing: &str, path: &Path) -> Region {
-        Region::enter(&self.job.watch, call, Some(format!("{call}, {doing} {}", path.display())))
+        Region::enter_file(&self.job.watch, call, format!("{call}, {doing} {}", path.display()))
     }
 
     /// Runs `work`, which makes no collective call, inside [`enter_file`](Self::enter_file). Then
@@ -40,6 +43,23 @@ impl Comm {
             *cause += &format!(" ({})", self.name_with_hosts(&failed));
         }
         Err(error)
+    }
+
+    /// The same for work of rank 0 alone, which keeps the value.
+    pub fn on_first_rank<R>(
+        &self,
+        call: Call,
+        doing: &str,
+        path: &Path,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<Option<R>> {
+        self.on_file(call, doing, path, || (self.rank() == 0).then(work).transpose())
+    }
+
+    /// Gives all ranks the value that rank 0 has.
+    pub fn share<T: Serialize + DeserializeOwned>(&self, call: Call, mine: Option<T>) -> Result<T> {
+        let mine = mine.filter(|_| self.rank() == 0);
+        Ok(self.all_gather(call, &mine)?.swap_remove(0).expect("rank 0 has a value"))
     }
 
     /// Such as `ranks 2-3 on node1`.

@@ -153,6 +153,11 @@ pub(super) fn skip_finalize(exit_code: Option<u8>) {
     duties.exit_code = duties.exit_code.or(exit_code);
 }
 
+/// Whether a job of this process has failed, so that its ranks cannot meet again.
+pub(crate) fn has_failed() -> bool {
+    lock(&DUTIES).has_failed
+}
+
 /// Ends all ranks, from the thread that may call MPI.
 pub(super) fn end_job(code: u8) -> ! {
     // Output that cannot be written is no reason to stay.

@@ -17,6 +17,7 @@ const OFFER: u32 = 0;
 const EXPECTATION: u32 = 1;
 const DATA: u32 = 2;
 pub(super) const FRAME: u32 = 3;
+const PARCEL: u32 = 4;
 
 /// A send or a receive in flight.
 #[must_use = "a message is complete only after `Comm::wait`"]
@@ -158,6 +159,35 @@ impl Comm {
                 (None, None) => return Ok(()),
             }?;
         }
+    }
+
+    /// Sends bytes to a rank that knows their length, and calls [`take_from`](Self::take_from).
+    pub fn hand_to(&self, call: Call, to: usize, bytes: Vec<u8>) -> Result<()> {
+        self.job.watch.check()?;
+        let bytes = ManuallyDrop::new(bytes);
+        // SAFETY: the bytes are leaked unless the wait succeeds.
+        let request = unsafe { self.post_send(to, PARCEL, bytes.as_ptr(), bytes.len()) };
+        self.wait(call, &mut vec![request])?;
+        drop(ManuallyDrop::into_inner(bytes));
+        Ok(())
+    }
+
+    /// Receives `lengths[r]` bytes from each rank r. One whose length is 0 sends nothing.
+    pub fn take_from(&self, call: Call, lengths: &[usize]) -> Result<Vec<Vec<u8>>> {
+        self.job.watch.check()?;
+        let mut parcels =
+            ManuallyDrop::new(Vec::from_iter(lengths.iter().map(|&len| vec![0; len])));
+        let mut requests = Vec::new();
+        for (from, parcel) in
+            parcels.iter_mut().enumerate().filter(|(_, parcel)| !parcel.is_empty())
+        {
+            // SAFETY: the parcels are leaked unless the wait succeeds.
+            requests.push(unsafe {
+                self.post_receive(from, PARCEL, parcel.as_mut_ptr(), parcel.len())
+            });
+        }
+        self.wait(call, &mut requests)?;
+        Ok(ManuallyDrop::into_inner(parcels))
     }
 
     pub(super) fn check_peer(&self, call: Call, peer: usize) -> Result<()> {

@@ -25,6 +25,7 @@ mod watch;
 mod wire;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use std::time::Duration;
 
 pub(crate) use call::{Call, Detail};
 pub(crate) use frame::Merge;
+pub(crate) use leave::has_failed;
 pub(crate) use message::Request;
 pub(crate) use wait::Waited;
 pub(crate) use watch::{Region, lock, note_progress, say};
@@ -135,6 +137,14 @@ impl Comm {
     /// This rank's position among the ranks of its node.
     pub fn node_rank(&self) -> usize {
         (0..self.rank()).filter(|&rank| self.same_node(rank)).count()
+    }
+
+    /// That of every rank.
+    pub fn node_ranks(&self) -> Vec<usize> {
+        let mut counts = BTreeMap::new();
+        let next =
+            |place: &Place| *counts.entry(place.node).and_modify(|last| *last += 1).or_insert(0);
+        self.group.places.iter().map(next).collect()
     }
 
     pub fn node_size(&self) -> usize {

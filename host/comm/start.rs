@@ -82,8 +82,10 @@ impl Comm {
             env!("CARGO_PKG_VERSION"),
             link.version
         );
-        let opened =
-            options.log.map_or(Ok(()), |folder| watch.open_log(&folder, link.world_rank, &head));
+        let opened = options.log.map_or(Ok(()), |folder| {
+            let _watched = comm.enter_file(call, "writing to", &folder);
+            watch.open_log(&folder, link.world_rank, &head)
+        });
         let random = RandomState::new().hash_one(std::process::id());
         let all = comm.gather(call, Kind::Start, &(here, random, opened.err().map(portable)))?;
         if size > 1 {

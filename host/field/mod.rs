@@ -13,6 +13,7 @@ mod settings;
 mod staggered;
 mod table;
 mod unwritten;
+mod variables;
 mod world;
 
 pub use array::Field;

@@ -3,14 +3,17 @@
 use std::panic::Location;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Once;
 use std::time::Duration;
 
 use super::World;
 use super::runtime::{Rules, Runtime};
+use super::variables::check_names;
 use crate::check::{Check, Inspector, Wishes};
 use crate::comm::{Call, Comm, Host, Options};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Site};
 use crate::exec::Executor;
+use crate::io::warn;
 use crate::store::{Choice, Machine, Transport};
 
 /// The settings of a [`World`]. What is not set here comes from the environment.
@@ -71,7 +74,8 @@ impl Builder {
     }
 
     /// A file for the digests of every statement's results, which `kernweave diff` compares with
-    /// another run's (`KERNWEAVE_RECORD`). Statements then run one by one.
+    /// another run's (`KERNWEAVE_RECORD`). Statements then run one by one. The first replaces an
+    /// older record; any other file is refused.
     pub fn record(mut self, file: impl Into<PathBuf>) -> Self {
         self.wishes.record = Some(file.into());
         self
@@ -110,13 +114,15 @@ impl Builder {
     #[track_caller]
     pub fn build(mut self) -> Result<World> {
         let call = Call::new("reading the settings", Location::caller());
-        let read = self.fill_from_environment().and_then(|()| self.choice());
-        let mut options = Options::new(self.communicator.map_or(Host::Launcher, Host::Fortran));
-        options.deadline = self.deadline.or(options.deadline).filter(|limit| !limit.is_zero());
-        options.take_over = self.take_over.unwrap_or(options.take_over);
-        options.log = self.log.clone();
-        let comm = Comm::start(options, call.site)?;
-        let choice = comm.agree(call, read)?;
+        let filled = self.fill_from_environment();
+        let read =
+            check_names().and_then(|warnings| filled.and_then(|()| Ok((warnings, self.choice()?))));
+        let comm = Comm::start(Options { log: self.log.clone(), ..self.options() }, call.site)?;
+        let (warnings, choice) = comm.agree(call, read)?;
+        if comm.rank() == 0 {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| warnings.iter().for_each(|warning| warn(warning)));
+        }
         let mut machine = Machine::open(comm, &choice, call.site)?;
 
         let split = self.split.filter(|weights| !weights.is_empty());
@@ -131,6 +137,20 @@ impl Builder {
         let inspector = Inspector::open(&self.wishes, &mut machine, call)?;
         let rules = Rules { fuse, split, site: call.site, is_local: false };
         Ok(World(Rc::new(Runtime::new(Executor::new(machine, inspector), rules))))
+    }
+
+    /// Joins the other ranks under the deadline, for a command that needs no device and no log.
+    pub(crate) fn join(mut self, site: Site) -> Result<Comm> {
+        // The deadline is read first, and no other setting matters.
+        let _ = self.fill_from_environment();
+        Comm::start(self.options(), site)
+    }
+
+    fn options(&self) -> Options {
+        let mut options = Options::new(self.communicator.map_or(Host::Launcher, Host::Fortran));
+        options.deadline = self.deadline.or(options.deadline).filter(|limit| !limit.is_zero());
+        options.take_over = self.take_over.unwrap_or(options.take_over);
+        options
     }
 
     fn fill_from_environment(&mut self) -> Result<()> {
@@ -170,9 +190,6 @@ impl Builder {
                 "use 1 to {} threads, not {threads}",
                 MOST_THREADS - 1
             )));
-        }
-        if self.wishes.record.is_some() && self.wishes.record == self.wishes.trace {
-            return Err(Error::Input("the record and the trace need a file each".into()));
         }
         let devices = self.devices.as_deref().map(device_list).transpose()?;
         let (threads, memory, transport) = (self.threads, self.memory, self.transport);

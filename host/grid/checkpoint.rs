@@ -3,28 +3,27 @@
 use std::panic::Location;
 use std::path::Path;
 
-use kernweave_device::Number;
+use kernweave_device::{Float, Number};
 
+use super::slabs::{SharedFile, Slab, Values, Visit};
 use crate::comm::Call;
 use crate::error::{Error, Result};
 use crate::field::{Field, Layout, Runtime, Scalar, World};
 use crate::io::array::Element;
-use crate::io::checkpoint::{self as format, Array, Value, Writer};
-
-/// The bytes that are read at a time.
-const PIECE: usize = 4 << 20;
+use crate::io::checkpoint::{self as format, Array, Outline, Tally, Value};
+use crate::io::input;
+use crate::store::{Cuboid, Machine};
 
 /// Named fields and values that are to be saved together. [`World::checkpoint`] starts one.
 #[must_use = "a checkpoint does nothing until it is saved"]
 pub struct Checkpoint<'a> {
     world: World,
-    fields: Vec<(Array, Box<WriteField<'a>>)>,
+    fields: Vec<(Array, Values<'a>)>,
     values: Vec<(String, Box<GetValue<'a>>)>,
     /// The worlds of the fields and scalars.
     owners: Vec<&'a Runtime>,
 }
 
-type WriteField<'a> = dyn Fn(&str, &mut Writer) -> Result<()> + 'a;
 type GetValue<'a> = dyn Fn(&str) -> Result<Value> + 'a;
 
 impl World {
@@ -42,8 +41,12 @@ impl World {
     /// # Ok(()) }
     /// ```
     pub fn checkpoint<'a>(&self) -> Checkpoint<'a> {
-        let (fields, values, owners) = Default::default();
-        Checkpoint { world: self.clone(), fields, values, owners }
+        Checkpoint {
+            world: self.clone(),
+            fields: Vec::new(),
+            values: Vec::new(),
+            owners: Vec::new(),
+        }
     }
 
     /// Opens a checkpoint, whichever layout wrote it. All ranks call it together.
@@ -51,18 +54,40 @@ impl World {
     pub fn resume(&self, path: impl AsRef<Path>) -> Result<Saved> {
         let call = Call::new("resume", Location::caller());
         self.0.settle(call)?;
-        self.0.machine().comm.agree(call, format::Checkpoint::open(path.as_ref())).map(Saved)
+        let path = path.as_ref();
+        input::read(&self.0.machine().comm, call, path, || format::Checkpoint::open(path))
+            .map(Saved)
     }
 }
 
 impl<'a> Checkpoint<'a> {
     /// Adds a field's values. Its boundaries are not saved.
-    pub fn field<T: Number>(mut self, name: &str, field: &'a Field<T>) -> Self {
-        let write = |name: &str, writer: &mut Writer| {
-            field.each_region(|region, values| writer.write(name, region, values))
+    pub fn field<T: Number>(self, name: &str, field: &'a Field<T>) -> Self {
+        self.with(name, field, Values::of(field))
+    }
+
+    /// The same, but `save` fails with `refusal` if a value is a NaN or an infinity.
+    pub(crate) fn finite_field<T: Float>(
+        self,
+        name: &str,
+        field: &'a Field<T>,
+        refusal: Error,
+    ) -> Self {
+        let Values { partition, width, read } = Values::of(field);
+        let read = move |within: &Cuboid, visit: &mut Visit| {
+            read(within, &mut |piece, bytes| {
+                // Without an early exit the loop vectorises.
+                let values = bytemuck::cast_slice::<u8, T>(bytes).iter();
+                let is_finite = values.fold(true, |all, value| all & value.is_finite());
+                if is_finite { visit(piece, bytes) } else { Err(refusal.clone()) }
+            })
         };
+        self.with(name, field, Values { partition, width, read: Box::new(read) })
+    }
+
+    fn with<T: Number>(mut self, name: &str, field: &'a Field<T>, values: Values<'a>) -> Self {
         let array = Array::of::<T>(name, &field.layout().partition.shape());
-        self.fields.push((array, Box::new(write)));
+        self.fields.push((array, values));
         self.owners.push(field.runtime());
         self
     }
@@ -89,7 +114,8 @@ impl<'a> Checkpoint<'a> {
 
     /// Writes a file that `numpy.load` opens as an `.npz`. All ranks call it together.
     ///
-    /// The file before it stays whole until this one is complete and on the disk.
+    /// The file before it stays whole until this one is complete and on the disk. One that is
+    /// read-only, or that another job writes, is refused.
     #[track_caller]
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         let (world, call) = (&self.world, Call::new("checkpoint", Location::caller()));
@@ -99,20 +125,53 @@ impl<'a> Checkpoint<'a> {
         }
         world.0.settle(call)?;
         let comm = &world.0.machine().comm;
-        let values = self.values.iter().map(|(name, get)| Ok((&**name, get(name)?)));
+        let values = self.values.iter().map(|(name, get)| Ok((name.clone(), get(name)?)));
         // Every scalar is read, on all ranks, before the error of any counts.
         let values = values.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();
-        let values = comm.agree(call, values)?;
-        let arrays: Vec<_> = self.fields.iter().map(|(array, _)| array.clone()).collect();
-        let create = || format::create(path.as_ref(), &arrays, &values);
-        let (unsealed, plan) = world.share(call, create)?;
-        let tally = plan.open().and_then(|mut writer| {
-            plan.expect(&arrays)?;
-            self.fields.iter().try_for_each(|(array, write)| write(&array.name, &mut writer))?;
-            writer.close()
-        });
-        let tallies = comm.all_gather(call, &comm.agree(call, tally)?)?;
-        comm.agree(call, unsealed.map_or(Ok(()), |unsealed| unsealed.commit(&tallies)))
+        let values = comm.share(call, Some(comm.agree(call, values)?))?;
+        let (arrays, fields): (Vec<_>, Vec<_>) = self.fields.into_iter().unzip();
+        let cuts = Vec::from_iter(fields.iter().map(|field| field.partition.hash()));
+        let mine = (arrays.clone(), cuts);
+        let outline = match comm.share(call, Some(mine.clone()))? == mine {
+            true => Outline::new(path.as_ref(), &arrays, &values),
+            false => Err(Error::Ranks("the ranks give a checkpoint different fields".into())),
+        };
+        write(world.0.machine(), call, path.as_ref(), comm.agree(call, outline)?, fields)
+    }
+}
+
+/// An array's checksum stands before it. So a slab with a header is gathered twice, and is written
+/// only the second time, when all checksums are known.
+fn write(
+    machine: &Machine,
+    call: Call,
+    path: &Path,
+    outline: Outline,
+    fields: Vec<Values>,
+) -> Result<()> {
+    let file = SharedFile::create(machine, call, path, outline.len())?;
+    let fields = Vec::from_iter(outline.arrays().map(|(_, bytes)| bytes.start).zip(fields));
+    let all = Vec::from_iter(SharedFile::slabs_of(0..outline.len()));
+    let mut late = Vec::from_iter(outline.headers().flat_map(SharedFile::slabs_of));
+    late.dedup();
+    let mut tally = Tally::default();
+    file.gather(&all, &fields, |slab| {
+        count(slab, &outline, &mut tally);
+        if late.binary_search(&slab.number()).is_ok() { Ok(()) } else { file.write(slab) }
+    })?;
+    let headers = outline.seal(path, &machine.comm.all_gather(call, &tally)?)?;
+    file.gather(&late, &fields, |slab| {
+        headers.iter().for_each(|(offset, bytes)| slab.put(*offset, bytes));
+        file.write(slab)
+    })?;
+    file.commit()
+}
+
+fn count(slab: &Slab, outline: &Outline, tally: &mut Tally) {
+    for (name, bytes) in outline.arrays() {
+        if let Some((start, indices)) = slab.overlap(bytes.clone()) {
+            tally.add_run(name, bytes.end - bytes.start, start - bytes.start, &slab.bytes[indices]);
+        }
     }
 }
 
@@ -133,7 +192,9 @@ impl Saved {
         let call = layout.reading("a field of a checkpoint", Location::caller())?;
         let comm = &layout.runtime.machine().comm;
         comm.agree(call, self.0.check::<T>(name, &layout.partition.shape()))?;
-        let field = layout.filled(call, PIECE, |region, values| self.0.read(name, region, values));
+        let (path, piece) = (self.0.path().to_owned(), self.0.good_piece(name));
+        let field =
+            layout.filled(call, &path, piece, |region, values| self.0.read(name, region, values));
         let tally = self.0.tally();
         let field = field?;
         comm.agree(call, self.0.verify(&comm.all_gather(call, &tally)?))?;

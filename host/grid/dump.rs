@@ -10,6 +10,7 @@ use crate::check::{Likeness, Search};
 use crate::error::{Error, Result, line_of};
 use crate::field::Field;
 use crate::io::array::Region;
+use crate::io::input;
 use crate::io::npy::Npy;
 use crate::store::Cuboid;
 
@@ -29,9 +30,10 @@ impl<T: Number> Field<T> {
         }
         self.settled(call)?;
         let (machine, field) = (self.runtime().machine(), &**self.cell());
-        let mut file = machine.comm.agree(call, Npy::open(path))?;
+        let mut file = input::read(&machine.comm, call, path, || Npy::open(path))?;
         let (partition, within) = (&field.partition, field.partition.whole());
         let read = |piece: Cuboid, bytes: &mut [u8]| {
+            let _watched = machine.comm.enter_file(call, "reading", path);
             let on_axes = |of: [i64; 3]| -> Vec<_> {
                 partition.axes().iter().map(|&axis| of[axis] as u64).collect()
             };

@@ -1,16 +1,16 @@
-//! Fields as array files. Each rank writes and reads its own points, a few MiB at a time.
+//! Fields as array files, of which a rank handles a few MiB at a time.
 
 use std::panic::Location;
 use std::path::Path;
 
 use kernweave_device::Number;
 
-use crate::comm::Call;
-use crate::error::{Error, Result, Site};
-use crate::field::{Field, Layout, World};
+use super::slabs::{SharedFile, Values, Visit};
+use crate::comm::{Call, note_progress};
+use crate::error::{Result, Site};
+use crate::field::{Field, Layout};
 use crate::io::array::Region;
-use crate::io::atomic::check_writable;
-use crate::io::frame::{self, Format};
+use crate::io::frame::{self, Format, Frame};
 use crate::io::npy::Npy;
 use crate::io::{has_extension, input};
 use crate::store::{Cuboid, Partition};
@@ -30,30 +30,35 @@ impl<T: Number> Field<T> {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, call) = (path.as_ref(), self.call("save", Location::caller()));
         self.runtime().settle(call)?;
-        let (comm, shape) = (&self.runtime().machine().comm, self.layout().partition.shape());
-        if comm.agree(call, is_picture(path))? {
+        let machine = self.runtime().machine();
+        let shape = self.layout().partition.shape();
+        if has_extension(path, "png") {
             return self.draw(call, path, (shape.len() == 3).then_some((0, shape[0] / 2)));
         }
         let name = self.cell().name.borrow().clone().unwrap_or_default();
-        let world = self.layout().world();
-        let (pending, frame) = world.share(call, || frame::create::<T>(path, &name, &shape))?;
-        let written = frame.open().and_then(|writer| {
-            self.each_region(|region, values| writer.write(region, values))?;
-            writer.close()
-        });
-        comm.agree(call, written)?;
-        comm.agree(call, pending.map_or(Ok(()), |pending| pending.commit()))
+        let frame = machine.comm.agree(call, Frame::new::<T>(path, &name, &shape))?;
+        let Frame { format, head, tail } = machine.comm.share(call, Some(frame))?;
+        let values = if format == Format::Market { self.as_lines() } else { Values::of(self) };
+        let tail_offset = head.len() as u64 + values.bytes();
+        let len = tail_offset + tail.len() as u64;
+        let file = SharedFile::create(machine, call, path, len)?;
+        let slabs = Vec::from_iter(SharedFile::slabs_of(0..len));
+        file.gather(&slabs, &[(head.len() as u64, values)], |slab| {
+            slab.put(0, &head);
+            slab.put(tail_offset, &tail);
+            file.write(slab)
+        })?;
+        file.commit()
     }
 
-    /// Shows `visit` this rank's points. The queued work must be done.
-    pub(super) fn each_region(
-        &self,
-        mut visit: impl FnMut(&Region, &[T]) -> Result<()>,
-    ) -> Result<()> {
-        let (machine, partition) = (self.runtime().machine(), &self.layout().partition);
-        self.cell().stored(machine)?.read(machine, partition, &partition.whole(), |piece, bytes| {
-            visit(&region(partition, piece), bytemuck::cast_slice(bytes))
-        })
+    fn as_lines(&self) -> Values<'_> {
+        let Values { partition, read, .. } = Values::of(self);
+        let read = move |within: &Cuboid, visit: &mut Visit| {
+            read(within, &mut |piece, bytes| {
+                visit(piece, &frame::lines::<T>(bytemuck::cast_slice(bytes)))
+            })
+        };
+        Values { partition, width: frame::LINE as u64, read: Box::new(read) }
     }
 }
 
@@ -61,7 +66,7 @@ impl Layout {
     /// A field with the values of a `.npy` file of this shape. All ranks call it together.
     ///
     /// The file may be in C or Fortran order, and hold floats of either width or integers. A value
-    /// that `T` cannot hold is an error; floats are rounded.
+    /// that `T` cannot hold is an error, as are copies that differ by host; floats are rounded.
     #[track_caller]
     pub fn load<T: Number>(&self, path: impl AsRef<Path>) -> Result<Field<T>> {
         self.load_by(path.as_ref(), Npy::read)
@@ -83,7 +88,7 @@ impl Layout {
         let open =
             || Npy::open(path).and_then(|npy| npy.check(&self.partition.shape()).map(|()| npy));
         let mut npy = input::read(&self.runtime.machine().comm, call, path, open)?;
-        self.filled(call, npy.good_piece(), |region, values| read(&mut npy, region, values))
+        self.filled(call, path, npy.good_piece(), |region, values| read(&mut npy, region, values))
     }
 
     /// The collective call that reads a field on this layout.
@@ -92,58 +97,25 @@ impl Layout {
         self.runtime.settle(call).map(|()| call)
     }
 
-    /// A new field whose points on this rank come from `fill`, about `bytes` at a time.
+    /// A new field whose points on this rank `fill` reads from `path`, about `bytes` at a time.
     pub(super) fn filled<T: Number>(
         &self,
         call: Call,
+        path: &Path,
         bytes: usize,
         mut fill: impl FnMut(&Region, &mut [T]) -> Result<()>,
     ) -> Result<Field<T>> {
         let (machine, partition) = (self.runtime.machine(), &self.partition);
         let field = Field::new(self, call.site).allocated(call.site)?;
         let storage = field.cell().stored(machine)?;
-        let filled = storage.write_in_pieces(machine, partition, bytes, |piece, bytes| {
-            fill(&region(partition, piece), bytemuck::cast_slice_mut(bytes))
-        });
-        machine.comm.agree(call, filled).map(|()| field)
+        machine.comm.on_file(call, "reading", path, || {
+            storage.write_in_pieces(machine, partition, bytes, |piece, bytes| {
+                note_progress();
+                fill(&region(partition, piece), bytemuck::cast_slice_mut(bytes))
+            })
+        })?;
+        Ok(field)
     }
-}
-
-impl World {
-    /// Runs `action` on rank 0 alone, which keeps its result. All ranks get its error.
-    pub(super) fn on_first_rank<R>(
-        &self,
-        call: Call,
-        action: impl FnOnce() -> Result<R>,
-    ) -> Result<Option<R>> {
-        self.0.machine().comm.agree(call, (self.rank() == 0).then(action).transpose())
-    }
-
-    /// Rank 0 makes a pair, keeps its first half and sends the second to all.
-    pub(super) fn share<K, S: serde::Serialize + serde::de::DeserializeOwned>(
-        &self,
-        call: Call,
-        make: impl FnOnce() -> Result<(K, S)>,
-    ) -> Result<(Option<K>, S)> {
-        let (kept, shared) = self.on_first_rank(call, make)?.unzip();
-        let shared = self.0.machine().comm.all_gather(call, &shared)?.swap_remove(0);
-        Ok((kept, shared.expect("rank 0 has made it")))
-    }
-
-    /// Fails now, and not after a long run, if a file cannot be created.
-    #[track_caller]
-    pub(crate) fn check_writable(&self, path: &Path) -> Result<()> {
-        let call = Call::new("checking a file", Location::caller());
-        self.on_first_rank(call, || check_writable(path)).map(drop)
-    }
-}
-
-fn is_picture(path: &Path) -> Result<bool> {
-    if has_extension(path, "png") {
-        return Ok(true);
-    }
-    let unknown = format!("{}: the name must end in .npy, .vti, .png or .mtx", path.display());
-    Format::of(path).map(|_| false).map_err(|_| Error::Input(unknown))
 }
 
 fn region(partition: &Partition, piece: Cuboid) -> Region {

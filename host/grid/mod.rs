@@ -7,6 +7,8 @@ mod files;
 mod integrator;
 mod march;
 mod picture;
+mod slabs;
 
 pub use checkpoint::{Checkpoint, Saved};
 pub use integrator::{Integrator, Scheme};
+pub(crate) use slabs::SharedFile;

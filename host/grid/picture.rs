@@ -71,7 +71,7 @@ impl<T: Number> Field<T> {
             }
             _ => write_line(path, &title, &values, strides[2]),
         };
-        self.layout().world().on_first_rank(call, draw).map(drop)
+        self.runtime().machine().comm.on_first_rank(call, "writing", path, draw).map(drop)
     }
 
     /// The values at all combinations of these ascending positions, in C order.

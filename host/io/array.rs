@@ -50,7 +50,7 @@ impl Region {
 
     /// The stretches of at most `most` points that are contiguous in the whole array, in ascending
     /// order: the position of the first point, and the length.
-    pub(super) fn runs(self, most: usize) -> impl Iterator<Item = (u64, usize)> {
+    pub(crate) fn runs(self, most: usize) -> impl Iterator<Item = (u64, usize)> {
         let [_, rows, cols] = self.shape;
         let (planes, lines, len) = match self.extent {
             _ if self.points() == 0 => (0, 0, 0),

@@ -1,167 +1,158 @@
 //! Files that appear whole or not at all, however many processes write them.
 //!
-//! One process creates a [`Pending`] file and sends its [`Draft`] to the others. Each opens the
-//! draft, writes its bytes and closes it. Once all have succeeded, the first commits.
+//! One process creates a [`Pending`] file and sends the name of its [`Draft`] to the others. Each
+//! opens the draft, writes its bytes and flushes them. Once all have succeeded, the first commits.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
+use super::claim::require_not_appended_to;
+use super::lease::{DRAFT_SUFFIX, Lease, RANDOM_LETTERS, hidden_prefix};
+use super::place::{not_a_file, resolve};
+use super::stream::without_signals;
 use super::unwritable;
-use crate::error::Result;
-
-const SUFFIX: &str = ".partial";
-const RANDOM_LETTERS: usize = 8;
+use crate::error::{Error, Result};
 
 /// A hidden file beside its target, which replaces the target on `commit` and vanishes on drop.
 pub(crate) struct Pending {
-    /// The name as the user gave it, for messages.
-    path: PathBuf,
-    /// The same with links followed, so that a link stays a link.
+    draft: Draft,
+    temporary: TempPath,
+    /// The user's name with links followed, so that a link stays a link.
     target: PathBuf,
-    temporary: NamedTempFile,
+    lease: Arc<Lease>,
 }
 
 impl Pending {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
-        Self::try_create(path).map_err(|error| unwritable(path, error))
+    /// The file has its whole length from the start, so no writer has to extend it.
+    pub(crate) fn create(path: &Path, len: u64) -> Result<Self> {
+        require_not_appended_to(path)?;
+        require_not_read_only(path)?;
+        Self::try_create(path, len).map_err(|error| unwritable(path, error))
     }
 
-    fn try_create(path: &Path) -> io::Result<Self> {
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    fn try_create(path: &Path, len: u64) -> io::Result<Self> {
         let old = fs::metadata(path).ok();
-        let is_file = old.as_ref().is_none_or(fs::Metadata::is_file);
-        let (Some(folder), Some(name), true) = (target.parent(), target.file_name(), is_file)
-        else {
-            return Err(io::Error::other("it is a folder or a device; name a file"));
-        };
-        if !folder.is_dir() {
-            let cause = format!("the folder {} does not exist", folder.display());
-            return Err(io::Error::other(cause));
+        if !old.as_ref().is_none_or(fs::Metadata::is_file) {
+            return Err(not_a_file());
         }
-        // A name has at most 255 bytes, the additions included.
+        let target = resolve(path)?;
+        let (folder, name) = target.parent().zip(target.file_name()).ok_or_else(not_a_file)?;
         let name = name.to_string_lossy();
-        let prefix = format!(".{}.", &name[..name.floor_char_boundary(200)]);
-        remove_abandoned(folder, &prefix);
+        let lease = Lease::take(folder, &name)?;
         // `make_in` keeps the hidden name out of the error, and the umask decides the permissions.
-        let temporary = tempfile::Builder::new()
-            .prefix(&prefix)
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(&hidden_prefix(&name))
             .rand_bytes(RANDOM_LETTERS)
-            .suffix(SUFFIX)
-            .make_in(folder, |path| File::create_new(path))?;
-        // Some file systems have neither locks nor permissions, and both are only courtesies.
-        let _ = temporary.as_file().try_lock();
+            .suffix(DRAFT_SUFFIX)
+            .make_in(folder, |path| File::create_new(path))?
+            .into_parts();
         if let Some(old) = old {
+            // Some file systems have no permissions.
             let mode = old.permissions().mode() | 0o200;
-            let _ = temporary.as_file().set_permissions(fs::Permissions::from_mode(mode));
+            let _ = file.set_permissions(fs::Permissions::from_mode(mode));
         }
-        Ok(Self { path: path.into(), target, temporary })
+        without_signals(|| file.set_len(len))?;
+        Ok(Self { draft: Draft { path: path.into(), file }, temporary, target, lease })
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    /// What [`Draft::open`] needs. Unlike a path, it serialises even if it is not UTF-8.
+    pub(crate) fn draft_name(&self) -> OsString {
+        self.temporary.file_name().expect("a file has a name").into()
     }
 
-    pub(crate) fn draft(&self) -> Draft {
-        Draft { path: self.path.clone().into(), temporary: self.temporary.path().into() }
+    /// Keeps other jobs from the target for as long as the caller likes.
+    pub(crate) fn lease(&self) -> Arc<Lease> {
+        self.lease.clone()
     }
 
-    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = self.temporary.as_file().write_all_at(bytes, offset);
-        written.map_err(|error| unwritable(&self.path, error))
+    /// Fails if the draft is gone, as when a job on a host that does not see our lock has taken it
+    /// for the remains of a killed run.
+    pub(crate) fn require_intact(&self) -> Result<()> {
+        let cause = "another job writes it, or its hidden draft was removed while this one did";
+        match File::open(&self.temporary) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(unwritable(&self.draft.path, cause))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Hands what has been written to the disk, before other machines write next to it.
-    pub(super) fn sync(&self) -> Result<()> {
-        self.temporary.as_file().sync_all().map_err(|error| unwritable(&self.path, error))
-    }
-
-    /// Puts the file in place. Every writer must have closed it without an error.
+    /// Puts the file in place. Every other writer must have flushed it without an error.
     pub(crate) fn commit(self) -> Result<()> {
-        self.sync()?;
-        let Self { path, target, temporary } = self;
-        temporary.persist(&target).map_err(|failure| unwritable(&path, failure.error))?;
+        let fail = |error| unwritable(&self.draft.path, error);
+        self.require_intact()?;
+        self.draft.file.sync_all().map_err(fail)?;
+        self.temporary.persist(&self.target).map_err(|failure| fail(failure.error))?;
         // This only hurries the new name to the disk: a crash before it leaves the old file whole.
-        let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
+        let _ = self.target.parent().map(|folder| File::open(folder)?.sync_all());
         Ok(())
     }
 }
 
-/// Removes what killed runs have left of the same target, which may be as large as a checkpoint.
-/// A live writer holds the lock of its file.
-fn remove_abandoned(folder: &Path, prefix: &str) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let random = name.to_str().and_then(|name| name.strip_prefix(prefix)?.strip_suffix(SUFFIX));
-        if random.is_some_and(|random| random.len() == RANDOM_LETTERS)
-            && let Ok(file) = File::options().write(true).open(entry.path())
-            && !matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
-        {
-            let _ = fs::remove_file(entry.path());
-        }
+/// A rename would replace such a file, since it asks only the folder.
+pub(super) fn require_not_read_only(path: &Path) -> Result<()> {
+    let Some(old) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else { return Ok(()) };
+    let name = CString::new(path.as_os_str().as_encoded_bytes()).expect("a file has this name");
+    // SAFETY: the name ends in a NUL.
+    let is_denied = unsafe { libc::access(name.as_ptr(), libc::W_OK) } != 0
+        && io::Error::last_os_error().kind() == ErrorKind::PermissionDenied;
+    // The superuser is denied nothing.
+    if is_denied || old.permissions().readonly() {
+        let advice = "give another name, or make it writable";
+        return Err(Error::Input(format!("{} is read-only; {advice}", path.display())));
     }
-}
-
-/// What another process needs to write into a [`Pending`] file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Draft {
-    // Unlike a `PathBuf`, an `OsString` serialises even if it is not UTF-8.
-    path: OsString,
-    temporary: OsString,
-}
-
-impl Draft {
-    pub(crate) fn open(&self) -> Result<OpenDraft> {
-        let path = PathBuf::from(&self.path);
-        match File::options().write(true).open(&self.temporary) {
-            Ok(file) => Ok(OpenDraft { path, file }),
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(unwritable(
-                &path,
-                "its temporary file is not there; the folder must be one that all ranks share",
-            )),
-            Err(error) => Err(unwritable(&path, error)),
-        }
-    }
+    Ok(())
 }
 
 /// One process's way into a [`Pending`] file.
-pub(crate) struct OpenDraft {
+pub(crate) struct Draft {
+    /// The name as the user gave it, for messages.
     path: PathBuf,
     file: File,
 }
 
-impl OpenDraft {
-    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, offset).map_err(|error| unwritable(&self.path, error))
+impl Draft {
+    /// Looks where `path` leads on this host, which may have mounted the folder elsewhere.
+    pub(crate) fn open(path: &Path, name: &OsStr) -> Result<Self> {
+        let beside = resolve(path).map_err(|error| unwritable(path, error))?.with_file_name(name);
+        match File::options().write(true).open(beside) {
+            Ok(file) => Ok(Self { path: path.into(), file }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(unwritable(path, "the folder must be one that all ranks share"))
+            }
+            Err(error) => Err(unwritable(path, error)),
+        }
     }
 
-    /// Each machine must flush its own cache, and a network file system reports a full disk here.
-    pub(crate) fn close(self) -> Result<()> {
+    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let written = without_signals(|| self.file.write_all_at(bytes, offset));
+        written.map_err(|error| unwritable(&self.path, error))
+    }
+
+    /// Each host must flush its own cache, and a network file system reports a full disk here.
+    pub(crate) fn flush(&self) -> Result<()> {
         self.file.sync_data().map_err(|error| unwritable(&self.path, error))
     }
 }
 
 /// Writes a file that one process has all of.
 pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let pending = Pending::create(path)?;
-    pending.write_at(0, bytes)?;
+    let pending = Pending::create(path, bytes.len() as u64)?;
+    pending.draft.write_at(0, bytes)?;
     pending.commit()
-}
-
-/// Fails now, and not after a long run, if `path` cannot be created.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
-    Pending::create(path).map(drop)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
-    use crate::io::samples::sent;
 
     fn count(folder: &tempfile::TempDir) -> usize {
         fs::read_dir(folder).unwrap().count()
@@ -172,13 +163,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("u");
         write_whole(&path, b"old").unwrap();
-        let (pending, dropped) = (Pending::create(&path).unwrap(), Pending::create(&path).unwrap());
+        let pending = Pending::create(&path, 4).unwrap();
+        let dropped = Pending::create(&path, 5).unwrap();
         for (offset, bytes) in [(2, b"st"), (0, b"la")] {
-            let writer = sent(&pending.draft()).open().unwrap();
+            let writer = Draft::open(&path, &pending.draft_name()).unwrap();
             writer.write_at(offset, bytes).unwrap();
-            writer.close().unwrap();
+            writer.flush().unwrap();
         }
-        dropped.write_at(0, b"never").unwrap();
+        dropped.draft.write_at(0, b"never").unwrap();
         drop(dropped);
         assert_eq!(fs::read(&path).unwrap(), b"old");
         pending.commit().unwrap();
@@ -188,11 +180,12 @@ mod tests {
     #[test]
     fn what_a_killed_run_left_is_removed_and_nothing_else() {
         let folder = tempfile::tempdir().unwrap();
-        let left = [".u.a1b2c3d4.partial", ".u.npy.a1b2c3d4.partial", "u.partial"];
+        let left = [".u.a1b2c3d4.partial", ".u.lock", ".u.npy.a1b2c3d4.partial", "u.partial"];
         let left = left.map(|name| folder.path().join(name));
         left.iter().for_each(|path| fs::write(path, "").unwrap());
-        check_writable(&folder.path().join("u")).unwrap();
-        assert_eq!((left.map(|path| path.exists()), count(&folder)), ([false, true, true], 2));
+        Pending::create(&folder.path().join("u"), 0).unwrap();
+        assert_eq!(left.map(|path| path.exists()), [false, false, true, true]);
+        assert_eq!(count(&folder), 2);
     }
 
     #[test]
@@ -201,19 +194,28 @@ mod tests {
         let (real, link) = (folder.path().join("real"), folder.path().join("link"));
         fs::write(&real, "old").unwrap();
         fs::set_permissions(&real, fs::Permissions::from_mode(0o600)).unwrap();
-        std::os::unix::fs::symlink(&real, &link).unwrap();
+        symlink(&real, &link).unwrap();
         write_whole(&link, b"new").unwrap();
         assert_eq!((link.is_symlink(), fs::read(&real).unwrap()), (true, b"new".into()));
         assert_eq!(fs::metadata(&real).unwrap().permissions().mode() & 0o777, 0o600);
     }
 
     #[test]
+    fn a_draft_that_is_taken_away_is_blamed_on_another_job() {
+        let folder = tempfile::tempdir().unwrap();
+        let pending = Pending::create(&folder.path().join("u"), 0).unwrap();
+        fs::remove_file(folder.path().join(pending.draft_name())).unwrap();
+        assert!(pending.commit().unwrap_err().to_string().contains("another job writes it"));
+    }
+
+    #[test]
     fn places_that_cannot_be_written_are_named() {
         let folder = tempfile::tempdir().unwrap();
-        let message = |path: &Path| check_writable(path).unwrap_err().to_string();
-        assert!(message(folder.path()).contains("is a folder"));
-        assert!(message(&folder.path().join("missing/u")).contains("missing does not exist"));
-        let draft = Pending::create(&folder.path().join("u")).unwrap().draft();
-        assert!(draft.open().err().unwrap().to_string().contains("all ranks share"));
+        let message = |name| write_whole(&folder.path().join(name), b"").unwrap_err().to_string();
+        symlink("circle", folder.path().join("circle")).unwrap();
+        assert!(message(".").contains("is a folder"));
+        assert!(message("new/").contains("is a folder"));
+        assert!(message("missing/u").contains("missing does not exist"));
+        assert!(message("circle").contains("symbolic links"));
     }
 }

@@ -20,6 +20,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::claim::require_not_appended_to;
 use super::unreadable;
 use crate::comm::{Call, Comm, lock, note_progress};
 use crate::error::Result;
@@ -40,6 +41,7 @@ pub(crate) fn read<R>(
     path: &Path,
     parse: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
+    let parse = || require_not_appended_to(path).and_then(|()| parse());
     if comm.size() == 1 {
         return comm.on_file(call, "reading", path, parse);
     }
@@ -64,7 +66,9 @@ pub(crate) fn read_on_first_rank<R>(
     path: &Path,
     parse: impl FnOnce() -> Result<R>,
 ) -> Result<Option<R>> {
-    comm.on_file(call, "reading", path, || (comm.rank() == 0).then(parse).transpose())
+    comm.on_first_rank(call, "reading", path, || {
+        require_not_appended_to(path).and_then(|()| parse())
+    })
 }
 
 /// Ranks with equal stamps share one file, which the first of them hashes, if there are others.
@@ -206,20 +210,6 @@ pub(crate) fn open(path: &Path) -> Result<Source> {
 pub(crate) struct Source {
     file: File,
     pipe: Option<Box<(PathBuf, Hashing)>>,
-}
-
-impl Source {
-    /// For its metadata, and for reads at an offset.
-    pub(crate) fn file(&self) -> &File {
-        &self.file
-    }
-}
-
-/// For a regular file that is already open.
-impl From<File> for Source {
-    fn from(file: File) -> Self {
-        Self { file, pipe: None }
-    }
 }
 
 impl Read for Source {

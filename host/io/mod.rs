@@ -1,15 +1,19 @@
-//! File formats. Nothing here knows about devices or ranks: readers take the range or region that
-//! the caller wants, and writers put a region at its place in a file that many processes share.
+//! File formats, and the ways in which files are read, replaced and added to. Nothing here knows
+//! about devices: readers take the range or region that the caller wants.
 
 pub(crate) mod array;
 pub(crate) mod atomic;
 pub(crate) mod checkpoint;
+pub(crate) mod claim;
 pub(crate) mod frame;
 pub(crate) mod history;
 pub(crate) mod input;
+pub(crate) mod journal;
+pub(crate) mod lease;
 pub(crate) mod market;
 pub(crate) mod npy;
 pub(crate) mod picture;
+pub(crate) mod place;
 #[cfg(test)]
 pub(crate) mod samples;
 pub(crate) mod stream;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kernweave_device::Float;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::field::{Boundary, Field, Layout, Scalar, World, launch};
 use crate::gpu_kernels::models::*;
 use crate::grid::{Checkpoint, Integrator, Saved, Scheme};
@@ -141,9 +141,9 @@ impl<T: Float> Model<T> {
         world.sync()
     }
 
-    /// All that [`Start::Checkpoint`] needs to go on.
-    pub fn checkpoint(&self) -> Checkpoint<'_> {
-        let checkpoint = self.u.layout().world().checkpoint().field("u", &self.u);
+    /// All that [`Start::Checkpoint`] needs to go on. If u is not finite, saving it gives `overflow`.
+    pub fn checkpoint(&self, overflow: Error) -> Checkpoint<'_> {
+        let checkpoint = self.u.layout().world().checkpoint().finite_field("u", &self.u, overflow);
         let checkpoint = checkpoint.number("steps", self.steps).text("model", &word(self.equation));
         let checkpoint = checkpoint.text("boundary", &word(self.walls));
         match &self.rest {

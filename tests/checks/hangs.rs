@@ -6,6 +6,7 @@ use kernweave::{Result, World, launch};
 use tempfile::tempdir;
 
 use crate::assert_line;
+use crate::common::{Run, data, kernweave};
 use crate::job::{program, reports};
 use crate::kernels::Follow;
 
@@ -38,6 +39,30 @@ fn a_kernel_that_never_ends_is_named() {
 fn a_kernel_that_never_ends_on_a_gpu_is_named() {
     let ran = reports(program(go_round_in_circles)().env("KERNWEAVE_DEVICES", "gpu0"));
     assert_line(&ran.stderr, "rank 0 (*, gpu0) is in *hangs.rs:*waiting for *follow* on gpu0");
+}
+
+#[test]
+fn a_file_that_never_answers_is_named() {
+    let folder = tempdir().unwrap();
+    Run::of("mkfifo").arg("pipe").in_folder(&folder).exits(0);
+    let run = |args| kernweave(args).env("KERNWEAVE_DEADLINE", "1").in_folder(&folder);
+    let step = || run("step heat --grid 8x8 --steps 1");
+    assert_line(&reports(step().args("--init pipe")).stderr, "rank 0 (*) is in *, reading pipe");
+    assert_line(&reports(step().args("--resume pipe")).stderr, "is in *, reading pipe");
+    assert_line(&reports(run("diff pipe pipe")).stderr, "is in *, reading pipe");
+    assert_line(&reports(step().env("KERNWEAVE_RECORD", "pipe")).stderr, "is in *, writing pipe");
+    if cfg!(feature = "mpi") {
+        let ran = reports(step().args("--resume pipe").env("KERNWEAVE_DEADLINE", "5").ranks(3));
+        assert_line(&ran.stderr, "ranks 0-2 (*) are in *, reading pipe");
+    }
+}
+
+#[test]
+fn a_file_that_keeps_coming_may_take_longer_than_the_deadline() {
+    let script = r#""$0" diff "$1" <(while read -r line; do echo "$line"; sleep 0.3; done <"$1")"#;
+    let run = Run::of("bash").arg("-c").arg(script).arg(crate::common::program());
+    let ran = run.arg(data("checks/version_1.record")).env("KERNWEAVE_DEADLINE", "2").exits(0);
+    assert_line(&ran.stdout, "agree in all 9");
 }
 
 #[test]

@@ -142,3 +142,25 @@ fn a_record_that_cannot_be_written_ends_the_run_at_its_start() {
     run().env("KERNWEAVE_RECORD", "no/a").exits(3).says("cannot write no/a");
     run().env("KERNWEAVE_RECORD", "a").env("KERNWEAVE_TRACE", "a").exits(2).says("a file each");
 }
+
+#[test]
+fn records_without_a_statement_do_not_agree() {
+    let folder = tempdir().unwrap();
+    for name in ["a", "b"] {
+        let failing = kernweave("solve missing.mtx").env("KERNWEAVE_RECORD", name);
+        failing.in_folder(&folder).exits(2);
+    }
+    diff(folder.path(), "a b", 2).says("No such file");
+    let whole = fs::read_to_string(data("checks/version_1.record")).unwrap();
+    fs::write(folder.path().join("a"), whole.split_inclusive('\n').next().unwrap()).unwrap();
+    diff(folder.path(), "a a", 2).says("no statement");
+}
+
+#[test]
+fn checkpoints_leave_no_mark_in_a_record() {
+    let folder = tempdir().unwrap();
+    let step = || kernweave("step heat --grid 8x8 --steps 9");
+    record(step(), folder.path(), "a");
+    record(step().args("--checkpoint run --every 2"), folder.path(), "b");
+    assert_agree(folder.path(), "a b", 9);
+}

@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -43,12 +43,13 @@ pub fn python(script: &str) -> Run {
 /// A command that has not run yet. It uses the CPU unless it is told otherwise.
 pub struct Run {
     command: Command,
-    ranks: Option<usize>,
+    /// The flags of `mpirun` for each group of ranks.
+    groups: Vec<Vec<OsString>>,
 }
 
 impl Run {
     pub fn of(program: impl AsRef<OsStr>) -> Self {
-        let run = Self { command: Command::new(program), ranks: None };
+        let run = Self { command: Command::new(program), groups: Vec::new() };
         run.env("KERNWEAVE_DEVICES", "cpu").env("KERNWEAVE_DEADLINE", "90")
     }
 
@@ -74,14 +75,26 @@ impl Run {
 
     /// Starts it with `mpirun`, however few cores there are.
     pub fn ranks(self, ranks: usize) -> Self {
-        Self { ranks: Some(ranks), ..self }
+        Self { groups: vec![vec!["-n".into(), ranks.to_string().into()]], ..self }
+    }
+
+    /// Starts a rank in each folder, so that they see different files as hosts may.
+    pub fn ranks_in(self, folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        let group = |folder: PathBuf| vec!["-n".into(), "1".into(), "-wdir".into(), folder.into()];
+        Self { groups: folders.into_iter().map(group).collect(), ..self }
     }
 
     /// The command, for a test that starts or signals it itself.
     pub fn command(self) -> Command {
-        let Self { command, ranks: Some(ranks) } = self else { return self.command };
+        let Self { command, groups } = self;
+        if groups.is_empty() {
+            return command;
+        }
         let mut mpirun = Command::new("mpirun");
-        mpirun.args(["-n", &ranks.to_string()]).arg(command.get_program()).args(command.get_args());
+        for (n, flags) in groups.iter().enumerate() {
+            mpirun.args((n > 0).then_some(":")).args(flags);
+            mpirun.arg(command.get_program()).args(command.get_args());
+        }
         mpirun.envs([
             ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),

@@ -7,7 +7,8 @@ use kernweave::{Result, World};
 use tempfile::tempdir;
 
 use crate::assert_fails;
-use crate::common::{data, python};
+use crate::command::digest;
+use crate::common::{data, kernweave, python};
 use crate::worlds::on;
 
 everywhere!(a_checkpoint_resumes_on_another_layout);
@@ -54,9 +55,38 @@ assert np.array_equal(run["u"], np.arange(60).reshape(5, 4, 3) / 7)
 assert run["ids"].dtype == np.uint32 and run["ids"].tolist() == list(range(9))
 assert (run["t"], run["step"], run["case"]) == (np.float32(0.2), 2**60, "wärme")
 np.savez("again.npz", **{**run, "u": np.asfortranarray(run["u"])})
+np.savez_compressed("small.npz", **run)
+np.savez_compressed("odd.npz", **{**run, "u": np.asfortranarray(run["u"], ">f8")})
 "#;
     python(script).in_folder(&folder).exits(0);
-    resume(&world, &folder.path().join("again.npz"))
+    for world in [on("cpu").build()?, world] {
+        let names = ["again.npz", "small.npz", "odd.npz"];
+        names.iter().try_for_each(|name| resume(&world, &folder.path().join(name)))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_compressed_checkpoint_of_many_pieces_resumes_unless_it_is_damaged() {
+    let folder = tempdir().unwrap();
+    let step = |args| kernweave("step wave --grid 90x100x110").args(args).in_folder(&folder);
+    step("--steps 1 --checkpoint run.npz").exits(0);
+    let script = r#"
+import numpy as np
+np.savez_compressed("small.npz", **np.load("run.npz"))
+damaged = bytearray(open("small.npz", "rb").read())
+damaged[len(damaged) // 4] ^= 1
+open("damaged.npz", "wb").write(damaged)
+"#;
+    python(script).in_folder(&folder).exits(0);
+    let expected = digest(step("--steps 3"));
+    let resumed = || step("--steps 3 --resume small.npz");
+    assert_eq!(digest(resumed()), expected);
+    assert_eq!(digest(resumed().args("--devices cpu,cpu,cpu")), expected);
+    if cfg!(feature = "mpi") {
+        assert_eq!(digest(resumed().ranks(3)), expected);
+    }
+    step("--steps 3 --resume damaged.npz").exits(2).says("damaged in `u`");
 }
 
 #[test]

@@ -142,9 +142,12 @@ fn a_kill_in_the_middle_of_a_write_leaves_the_checkpoint_before() {
     let mut endless = step(&folder, run).args("--steps 1000000000 --every 1").command();
     let mut child = endless.stdout(Stdio::null()).spawn().unwrap();
     let is_half_written = || {
-        let files = folder.path().read_dir().unwrap().flatten();
-        let sizes: Vec<_> = files.flat_map(|file| file.metadata()).map(|it| it.len()).collect();
-        matches!(sizes[..], [a, b] if a != b && a.min(b) > 1 << 20)
+        let mut files = folder.path().read_dir().unwrap().flatten();
+        let is_filling = |file: fs::DirEntry| {
+            let is_draft = file.path().extension().is_some_and(|ending| ending == "partial");
+            is_draft && fs::read(file.path()).unwrap().iter().any(|&byte| byte != 0)
+        };
+        folder.path().join("run").exists() && files.any(is_filling)
     };
     let pid = child.id() as i32;
     loop {
@@ -166,28 +169,52 @@ fn a_kill_in_the_middle_of_a_write_leaves_the_checkpoint_before() {
     let saved = on("cpu").build().and_then(|world| world.resume(folder.path().join("run")));
     let run = format!("{run} --steps {}", saved.unwrap().number::<u64>("steps").unwrap() + 1);
     let resumed = digest(step(&folder, &run).args("--resume run --devices cpu,cpu,cpu"));
-    assert_eq!(resumed, digest(step(&folder, &run)));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1, "what the killed run left is gone");
+    assert_eq!(resumed, digest(step(&folder, &run).arg("--overwrite")));
 }
 
-/// A limit on the size of files stops the write halfway: with an error if its signal is ignored, as
-/// on a full disk, and otherwise by ending the process.
+/// A limit on the size of files stands for the full disk.
 #[test]
-fn a_full_disk_or_a_kill_while_writing_leaves_the_checkpoint_before() {
+fn a_full_disk_leaves_the_checkpoint_before() {
     let (folder, run) = (tempdir().unwrap(), "wave --grid 64x64 --checkpoint run --steps");
     step(&folder, run).arg("3").exits(0);
-    let (path, files) = (folder.path().join("run"), || folder.path().read_dir().unwrap().count());
+    let path = folder.path().join("run");
     let before = fs::read(&path).unwrap();
-    let limited = |first: &str| {
-        let script = format!("{first}; ulimit -f 40; exec \"$0\" step {run} 9 --resume run");
-        Run::of("bash").arg("-c").arg(script).arg(program()).in_folder(&folder)
-    };
-    limited("trap '' XFSZ").exits(3).says("cannot write run: File too large");
-    assert!(fs::read(&path).unwrap() == before && files() == 1);
-    assert_eq!(limited("ulimit -c 0").run().code, None);
-    assert!(fs::read(&path).unwrap() == before && files() == 2);
-    let resumed = digest(step(&folder, run).args("9 --resume run"));
-    assert_eq!(files(), 1, "what the killed run left is gone");
-    assert_eq!(resumed, digest(step(&folder, run).arg("9")));
+    let script = format!("ulimit -f 40; exec \"$0\" step {run} 9 --resume run");
+    let limited = Run::of("bash").arg("-c").arg(script).arg(program()).in_folder(&folder);
+    limited.exits(3).says("cannot write run: File too large");
+    assert!(fs::read(&path).unwrap() == before && folder.path().read_dir().unwrap().count() == 1);
+}
+
+#[test]
+fn counts_may_have_an_exponent() {
+    let folder = tempdir().unwrap();
+    let ran = step(&folder, "heat --grid 6x5 --steps 1e3 --every 2.5E2 --checkpoint run").json();
+    assert!(
+        ran["steps"] == 1000
+            && ran["digest"] == digest(step(&folder, "heat --grid 6x5 --steps 1000"))
+    );
+    for (steps, cause) in [("1.5", "whole number"), ("1e-3", "whole number"), ("1e19", "2^63")] {
+        step(&folder, "heat --grid 6x5 --steps").arg(steps).exits(2).says(cause);
+    }
+}
+
+#[test]
+fn a_misspelt_variable_is_refused_and_an_unknown_one_is_named() {
+    let run = |variable| kernweave("step heat --grid 6x5 --steps 1").env(variable, "1");
+    for (typed, meant) in [
+        ("KERNWEAVE_DEVICE", "KERNWEAVE_DEVICES"),
+        ("KERNWEAVE_DEADILNE", "KERNWEAVE_DEADLINE"),
+        ("KERNWEAVE_MEM", "KERNWEAVE_MEMORY"),
+        ("KERNWEAVE_LOGS", "KERNWEAVE_LOG"),
+        ("kernweave_fuse", "KERNWEAVE_FUSE"),
+    ] {
+        run(typed).exits(2).says(typed).says(&format!("set {meant} "));
+    }
+    run("KERNWEAVE_TIMEOUT").exits(0).says("KERNWEAVE_TIMEOUT has no effect");
+    for variable in ["KERNWEAVE_MATRICES", "KERNWEAVE_TEST_RANKS", "KERNWEAVE_HOME"] {
+        assert_eq!(run(variable).exits(0).stderr, "");
+    }
 }
 
 #[test]
@@ -231,6 +258,10 @@ fn bad_input_is_refused_before_the_run_with_its_cause() -> Result<()> {
         ("heat --grid 6x5 --resume u.npy", 2, "not a checkpoint"),
         ("heat --grid 6x5 --resume missing", 2, "No such file"),
         ("heat --grid 6x6 --resume run", 2, "this run needs (6, 6)"),
+        ("heat --grid 1x6x5 --resume run", 2, "this run needs (1, 6, 5)"),
+        ("heat --grid 1x6x5 --resume run --devices cpu,cpu,cpu", 2, "is (6, 5) of f64"),
+        ("heat --grid 6x5 --continue", 2, "--checkpoint"),
+        ("heat --grid 6x5 --checkpoint run --continue --overwrite", 2, "cannot be used with"),
         ("heat --grid 6x5 --resume run --precision f32", 2, "of f32"),
         ("heat --grid 6x5 --resume run --boundary mirror", 2, r#"boundary "zero", but"#),
         ("wave --grid 6x5 --resume run", 2, r#"model "heat", but"#),

@@ -11,12 +11,16 @@ mod command;
 mod examples;
 mod files;
 mod halos;
+#[cfg(feature = "mpi")]
+mod hosts;
 mod kernels;
 mod large;
 mod launches;
+mod losses;
 mod memory;
 #[cfg(feature = "mpi")]
 mod ranks;
+mod slabs;
 mod time;
 
 /// Fails the test unless `result` is an error that says `text`.

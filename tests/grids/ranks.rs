@@ -109,7 +109,7 @@ fn ranks_give_the_same_digests_and_files(models: usize, devices: &str) {
         let args = format!("step {model} --grid 11x12x13 --boundary {}", BOUNDARIES[(n + 1) % 3]);
         let run = |more: &str| kernweave(&args).args(more).in_folder(&folder);
         let alone = digest(run(&format!("--steps 9 --out alone.{ending}")));
-        run("--steps 4 --checkpoint run --devices").arg(devices).ranks(2 + n).exits(0);
+        run("--steps 4 --checkpoint run --overwrite --devices").arg(devices).ranks(2 + n).exits(0);
         let resumed =
             run(&format!("--steps 9 --resume run --out ranks.{ending} --devices {devices}"));
         assert_eq!(digest(resumed.ranks([4, 5, 3][n])), alone);

@@ -1,7 +1,6 @@
 //! Reads two records side by side, up to the first statement whose results differ.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -10,7 +9,7 @@ use serde::Serialize;
 
 use super::{Entry, FORMAT, Head, VERSION};
 use crate::error::{Error, Result};
-use crate::io::unreadable;
+use crate::io::{input, unreadable};
 
 /// No line of a record comes near this, so a longer one is from some other file.
 const LONGEST_LINE: u64 = 1 << 20;
@@ -27,15 +26,16 @@ pub(crate) struct Comparison {
     names: [String; 2],
 }
 
-struct Reader<'a> {
+/// A record whose first line has been read.
+pub(crate) struct Reader<'a> {
     path: &'a Path,
     file: Box<dyn BufRead>,
     line: u64,
 }
 
 impl<'a> Reader<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
-        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let file = input::open(path)?;
         let file =
             Box::new(BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file)));
         let mut this = Self { path, file, line: 0 };
@@ -45,6 +45,10 @@ impl<'a> Reader<'a> {
             Some(Head { version, .. }) => Err(unreadable(
                 path,
                 format!("the record has version {version}, and this build reads version {VERSION}"),
+            )),
+            None if head.is_empty() => Err(unreadable(
+                path,
+                "this is not a record, or its run made no statement: it is empty",
             )),
             None => {
                 let cause =
@@ -84,8 +88,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(crate) fn compare(paths: [&Path; 2]) -> Result<Comparison> {
-    let mut readers = [Reader::open(paths[0])?, Reader::open(paths[1])?];
+pub(crate) fn compare(mut readers: [Reader; 2]) -> Result<Comparison> {
     let (mut statements, mut pair) = (0, [readers[0].entry()?, readers[1].entry()?]);
     // Transfers that differ count only if both runs make as many before their next statement.
     let mut suspect = None;
@@ -109,7 +112,13 @@ pub(crate) fn compare(paths: [&Path; 2]) -> Result<Comparison> {
         }
         pair = [readers[0].entry()?, readers[1].entry()?];
     };
-    let names = paths.map(|path| path.display().to_string());
+    let names = readers.map(|reader| reader.path.display().to_string());
+    if first.is_none() && statements == 0 {
+        let [a, b] = names;
+        return Err(Error::Input(format!(
+            "{a} and {b} hold no statement to compare; see why their runs ended at once"
+        )));
+    }
     Ok(Comparison { agree: first.is_none(), statements, first, names })
 }
 

@@ -3,11 +3,8 @@
 #[cfg(feature = "cli")]
 pub(crate) mod diff;
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::cell::Cell;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,12 +13,15 @@ use super::finding::show;
 use super::subject::bytes_of;
 use crate::comm::{Call, Comm};
 use crate::error::{Result, line_of};
-use crate::io::unwritable;
+use crate::io::journal::{Journal, Kind};
 use crate::store::{Digest, Machine};
 
 const FORMAT: &str = "kernweave record";
 /// Rises when the meaning of a line or of a digest changes. New keys alone do not need that.
 const VERSION: u64 = 1;
+
+const RECORD: Kind =
+    Kind { variable: "KERNWEAVE_RECORD", noun: "record", mark: FORMAT, is_exclusive: true };
 
 /// The first line.
 #[derive(Serialize, Deserialize)]
@@ -56,27 +56,9 @@ struct Outcome {
 }
 
 pub(crate) struct Record {
-    path: PathBuf,
     /// Rank 0 alone writes.
-    file: Option<File>,
-}
-
-/// Has rank 0 open a file to append to, which starts with `head`. A later world of this process adds
-/// to the file, and a later run replaces it. A collective call.
-pub(super) fn begin(path: &Path, head: &str, comm: &Comm, call: Call) -> Result<Option<File>> {
-    static BEGUN: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    let open = || -> io::Result<File> {
-        if BEGUN.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into()) {
-            File::create(path)?;
-        }
-        let mut file = File::options().create(true).append(true).open(path)?;
-        if file.metadata()?.len() == 0 {
-            file.write_all(head.as_bytes())?;
-        }
-        Ok(file)
-    };
-    let file = (comm.rank() == 0).then(open).transpose();
-    comm.agree(call, file.map_err(|cause| unwritable(path, cause)))
+    file: Option<Journal>,
+    has_begun: Cell<bool>,
 }
 
 fn line(of: &impl Serialize) -> String {
@@ -86,8 +68,8 @@ fn line(of: &impl Serialize) -> String {
 impl Record {
     /// A collective call.
     pub(super) fn open(path: &Path, comm: &Comm, call: Call) -> Result<Self> {
-        let head = line(&Head { format: FORMAT.into(), version: VERSION });
-        Ok(Self { path: path.into(), file: begin(path, &head, comm, call)? })
+        let file = comm.on_first_rank(call, "writing", path, || Journal::open(path, &RECORD))?;
+        Ok(Self { file, has_begun: Cell::new(false) })
     }
 
     /// A collective call, once the statement has run.
@@ -97,7 +79,7 @@ impl Record {
             let digest = Digest::of(machine, field, subject.call())?.to_string();
             results.push(Outcome { of: field.label(), digest, value: None });
         }
-        let Some(mut file) = self.file.as_ref() else { return Ok(()) };
+        let Some(file) = &self.file else { return Ok(()) };
         for (n, (cells, range)) in subject.cells.iter().enumerate() {
             let bytes = bytes_of(machine, cells, range)?;
             let digest = Digest::of_run(cells.element, 0, &bytes).to_string();
@@ -112,7 +94,10 @@ impl Record {
             transfer: subject.is_transfer,
             results,
         };
-        // One write and no buffer, so that the line survives a kill.
-        file.write_all(line(&entry).as_bytes()).map_err(|cause| unwritable(&self.path, cause))
+        let _watched = machine.comm.enter_file(subject.call(), "writing", file.path());
+        if !self.has_begun.replace(true) {
+            file.begin(&line(&Head { format: FORMAT.into(), version: VERSION }))?;
+        }
+        file.append(line(&entry).as_bytes())
     }
 }

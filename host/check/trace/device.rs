@@ -64,6 +64,7 @@ impl Timeline {
 
     /// Keeps the number of stamps bounded.
     pub fn catch_up(&self, machine: &Machine, call: Call) -> Result<()> {
+        self.file.begin(&machine.comm, call)?;
         let is_due = self.queued.borrow().len() >= BATCH;
         if is_due { self.read_stamps(machine, call) } else { Ok(()) }
     }

@@ -1,17 +1,15 @@
 //! The timeline in Chrome's trace format: a process for each rank, a thread for its host and for
 //! each of its shards.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::{Event, Kind};
-use crate::check::record::begin;
 use crate::comm::{Call, Comm};
 use crate::error::{Result, line_of};
-use crate::io::unwritable;
+use crate::io::journal::{self, Journal};
 use crate::store::Machine;
 
 /// The file is whole JSON between two additions, each of which goes in before the `END`.
@@ -19,16 +17,34 @@ const START: &str =
     r#"{"traceEvents":[{"ph":"M","name":"process_sort_index","pid":0,"args":{"sort_index":0}}"#;
 const END: &str = "\n]}\n";
 
+const TRACE: journal::Kind = journal::Kind {
+    variable: "KERNWEAVE_TRACE",
+    noun: "trace",
+    mark: "\"traceEvents\"",
+    is_exclusive: true,
+};
+
 pub(super) struct TraceFile {
     pub path: PathBuf,
     /// Rank 0 alone writes, so the ranks need share no file system.
-    file: Option<File>,
+    file: Option<Journal>,
+    has_begun: Cell<bool>,
 }
 
 impl TraceFile {
     /// A collective call.
-    pub fn create(path: &Path, comm: &Comm, call: Call) -> Result<Self> {
-        Ok(Self { path: path.into(), file: begin(path, &format!("{START}{END}"), comm, call)? })
+    pub fn open(path: &Path, comm: &Comm, call: Call) -> Result<Self> {
+        let file = comm.on_first_rank(call, "writing", path, || Journal::open(path, &TRACE))?;
+        Ok(Self { path: path.into(), file, has_begun: Cell::new(false) })
+    }
+
+    /// Replaces an older trace with an empty one, unless that has been done.
+    pub fn begin(&self, comm: &Comm, call: Call) -> Result<()> {
+        let Some(file) = self.file.as_ref().filter(|_| !self.has_begun.replace(true)) else {
+            return Ok(());
+        };
+        let _watched = comm.enter_file(call, "writing", &self.path);
+        file.begin(&format!("{START}{END}"))
     }
 
     /// Adds the events of all ranks, one rank at a time. A collective call.
@@ -37,25 +53,21 @@ impl TraceFile {
         let lengths = comm.all_gather(call, &mine.len())?;
         let Some(file) = &self.file else {
             comm.send_receive(call, &mine, 0, &mut [], 0)?;
-            return self.agree(comm, call, Ok(()));
+            return comm.agree(call, Ok(()));
         };
-        let mut written = insert(file, &mine);
+        let insert = |lines: &[u8]| {
+            let _watched = comm.enter_file(call, "writing", &self.path);
+            file.shorten(END.len())?;
+            file.append(lines).and_then(|()| file.append(END.as_bytes()))
+        };
+        let mut written = self.begin(comm, call).and_then(|()| insert(&mine));
         for (rank, &length) in lengths.iter().enumerate().skip(1) {
             let mut theirs = vec![0; length];
             comm.send_receive(call, &[], rank, &mut theirs, rank)?;
-            written = written.and_then(|()| insert(file, &theirs));
+            written = written.and_then(|()| insert(&theirs));
         }
-        self.agree(comm, call, written)
+        comm.agree(call, written)
     }
-
-    fn agree(&self, comm: &Comm, call: Call, written: io::Result<()>) -> Result<()> {
-        comm.agree(call, written.map_err(|cause| unwritable(&self.path, cause)))
-    }
-}
-
-fn insert(mut file: &File, lines: &[u8]) -> io::Result<()> {
-    file.set_len(file.metadata()?.len().saturating_sub(END.len() as u64))?;
-    file.write_all(lines).and_then(|()| file.write_all(END.as_bytes()))
 }
 
 fn lines(machine: &Machine, events: &[Event]) -> String {

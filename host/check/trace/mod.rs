@@ -56,6 +56,8 @@ struct Event {
 pub(crate) struct Timeline {
     file: TraceFile,
     begun: f64,
+    /// Whether the program has done anything but start, so that an older trace gives way.
+    has_spans: Cell<bool>,
     /// This rank's devices, without the wrappers that time them.
     devices: Vec<Rc<dyn Device>>,
     labels: RefCell<FxHashMap<Rc<Label>, Figures>>,
@@ -91,13 +93,21 @@ fn now() -> f64 {
 impl Timeline {
     /// Starts to follow the machine's devices and waits. A collective call.
     pub(super) fn start(path: &Path, machine: &mut Machine, call: Call) -> Result<Rc<Self>> {
-        let file = TraceFile::create(path, &machine.comm, call)?;
+        let file = TraceFile::open(path, &machine.comm, call)?;
         // The ranks leave a second meeting closer together than a first, in which some slept.
         machine.comm.agree(call, Ok(()))?;
-        let (labels, events, lost, group, queued, waited) = Default::default();
-        let (begun, devices) = (now(), machine.devices.clone());
-        let this =
-            Rc::new(Self { file, begun, devices, labels, events, lost, group, queued, waited });
+        let this = Rc::new(Self {
+            file,
+            begun: now(),
+            has_spans: Cell::new(false),
+            devices: machine.devices.clone(),
+            labels: RefCell::default(),
+            events: RefCell::default(),
+            lost: Cell::new(0),
+            group: RefCell::default(),
+            queued: RefCell::default(),
+            waited: Default::default(),
+        });
         for (local, device) in machine.devices.iter_mut().enumerate() {
             *device = Rc::new(Traced { timeline: this.clone(), local });
         }
@@ -109,6 +119,7 @@ impl Timeline {
     }
 
     pub fn span(self: &Rc<Self>, kind: Kind, name: &str, site: Site) -> Span {
+        self.has_spans.set(true);
         let label = self.label(kind, name, Some(site));
         Span { timeline: self.clone(), label, start: now(), bytes: 0 }
     }
@@ -125,6 +136,9 @@ impl Timeline {
     /// Writes the file and prints the summary. A collective call.
     pub fn finish(&self, machine: &Machine, call: Call) -> Result<()> {
         let comm = &machine.comm;
+        if !comm.all_gather(call, &self.has_spans.get())?.contains(&true) {
+            return Ok(());
+        }
         comm.agree(call, self.read_stamps(machine, call))?;
         let labels = self.labels.take().into_iter().filter(|(label, _)| label.kind == Kind::Group);
         let at = |label: &Label| label.site.map(line_of).unwrap_or_default();

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::comm::state::{Cause, Notice, State, Verdict};
+use crate::io::stream::without_signals;
 
 /// An older file was left by a job that was killed while it failed.
 const STALE: Duration = Duration::from_secs(30);
@@ -75,7 +76,7 @@ impl Board {
         if let (Some(mut file), Ok(mut line)) = (self.file.as_ref(), serde_json::to_vec(&notice)) {
             line.push(b'\n');
             // If this fails, the rank counts as silent.
-            let _ = file.write_all(&line);
+            let _ = without_signals(|| file.write_all(&line));
         }
         self.hear(notice);
     }

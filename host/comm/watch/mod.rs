@@ -65,6 +65,8 @@ struct Entry {
     call: Call,
     /// What a report says in place of the call.
     text: Option<String>,
+    /// No statement runs inside work on a file, so that is the innermost of all.
+    is_on_a_file: bool,
 }
 
 /// Keeps a stretch of code under the deadline while it lives.
@@ -76,9 +78,18 @@ pub(crate) struct Region {
 
 impl Region {
     pub(super) fn enter(watch: &Arc<Watch>, call: Call, text: Option<String>) -> Self {
+        Self::open(watch, Entry { id: watch.ring.count(), call, text, is_on_a_file: false })
+    }
+
+    pub(super) fn enter_file(watch: &Arc<Watch>, call: Call, text: String) -> Self {
         let id = watch.ring.count();
-        watch.ring.push(call);
-        lock(&watch.regions).push(Entry { id, call, text });
+        Self::open(watch, Entry { id, call, text: Some(text), is_on_a_file: true })
+    }
+
+    fn open(watch: &Arc<Watch>, entry: Entry) -> Self {
+        let id = entry.id;
+        watch.ring.push(entry.call);
+        lock(&watch.regions).push(entry);
         Self { watch: watch.clone(), id }
     }
 }
@@ -214,10 +225,14 @@ impl Watch {
     }
 
     fn state(&self) -> State {
-        let describe = |entry: &Entry| entry.text.clone().unwrap_or_else(|| entry.call.to_string());
-        let region = lock(&self.regions).last().map(describe);
-        let running = self.running.load(Acquire).checked_sub(1).and_then(|it| self.groups.read(it));
-        let region = running.map(|call| call.to_string()).or(region);
+        let running = self.running.load(Acquire).checked_sub(1);
+        let running = running.and_then(|number| self.groups.read(number));
+        let region = match lock(&self.regions).last() {
+            Some(entry) if entry.is_on_a_file || running.is_none() => {
+                Some(entry.text.clone().unwrap_or_else(|| entry.call.to_string()))
+            }
+            _ => running.map(|call| call.to_string()),
+        };
         let mut latest = Vec::from_iter(self.ring.latest().iter().map(Call::to_string));
         latest.dedup();
         latest.truncate(4);

@@ -1,12 +1,13 @@
 //! Checkpoints: `.npz` files of named arrays and scalars, written and read on any cut.
 //!
-//! To write, one process calls [`create`] and sends the [`Plan`](write::Plan) to the others. Each opens it,
-//! writes its regions and closes it, which gives its tally. The first commits with all tallies.
+//! To write, each process makes the same [`Outline`] and tallies the values that it puts in their
+//! places. The tallies of all give the headers.
 //!
 //! To read, each process opens a [`Checkpoint`] and reads its regions. The values may be used once
 //! `verify` has accepted the tallies of all processes.
 
 mod archive;
+mod member;
 mod read;
 mod tally;
 #[cfg(test)]
@@ -16,7 +17,8 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::read::Checkpoint;
-pub(crate) use self::write::{Writer, create};
+pub(crate) use self::tally::Tally;
+pub(crate) use self::write::Outline;
 use super::array::{Dtype, Element};
 
 /// The format that is written. Each version that was ever written keeps a fixture in `tests/grids`.

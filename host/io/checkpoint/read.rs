@@ -2,34 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufReader;
-use std::os::unix::fs::FileExt;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use zip::{CompressionMethod, ZipArchive};
 
+use super::member::{Extent, MemberReader};
 use super::tally::{Pieces, Tally, combined};
 use super::{VERSION, VERSION_NAME, Value};
 use crate::error::{Error, Result};
-use crate::io::array::{Element, Region, padded};
-use crate::io::npy::{Header, Npy, tuple};
+use crate::io::array::{Element, Region};
+use crate::io::npy::{Header, tuple};
 use crate::io::unreadable;
 
 /// A checkpoint whose version and scalars have been checked.
 pub(crate) struct Checkpoint {
     path: PathBuf,
     /// Held open, so that a newer checkpoint under the same name cannot mix with this one.
-    file: File,
-    arrays: BTreeMap<String, (Stored, Header)>,
+    file: Arc<File>,
+    arrays: BTreeMap<String, (Extent, Header)>,
     scalars: BTreeMap<String, Value>,
+    /// The array that was read last, so that the next region need not inflate it from its start.
+    latest: Option<(String, MemberReader)>,
     tally: Tally,
-}
-
-/// Where the bytes of a member lie, and their checksum.
-struct Stored {
-    start: u64,
-    len: u64,
-    crc: u32,
 }
 
 impl Checkpoint {
@@ -41,8 +37,14 @@ impl Checkpoint {
                 format!("not a checkpoint, or one that is damaged or cut short ({error})"),
             )
         })?;
-        let (arrays, scalars, tally) = Default::default();
-        let mut checkpoint = Self { path: path.into(), file, arrays, scalars, tally };
+        let mut checkpoint = Self {
+            path: path.into(),
+            file: Arc::new(file),
+            arrays: BTreeMap::new(),
+            scalars: BTreeMap::new(),
+            latest: None,
+            tally: Tally::default(),
+        };
         // The version comes first: a later format may hold members that this one cannot read.
         let Some(version) = members.remove(VERSION_NAME) else {
             return Err(unreadable(path, format!("not a checkpoint: it has no `{VERSION_NAME}`")));
@@ -60,16 +62,20 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    fn take_in(&mut self, name: String, stored: Stored) -> Result<()> {
-        let header = self.member(&name, &stored)?.header;
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn take_in(&mut self, name: String, stored: Extent) -> Result<()> {
+        let mut member = MemberReader::new(&self.file, stored);
+        let header =
+            Header::read(&mut member, stored.len).map_err(|why| self.damaged(&name, why))?;
         if !header.shape.is_empty() {
             self.arrays.insert(name, (stored, header));
             return Ok(());
         }
-        let mut bytes = vec![0; stored.len as usize];
-        self.file
-            .read_exact_at(&mut bytes, stored.start)
-            .map_err(|why| self.damaged(&name, why))?;
+        let mut bytes = header.raw.clone();
+        member.read_to_end(&mut bytes).map_err(|why| self.damaged(&name, why))?;
         self.compare(&name, crc32fast::hash(&bytes), &stored)?;
         let value = decoded(&header, &bytes[header.raw.len()..]).ok_or_else(|| {
             unreadable(&self.path, format!("the scalar `{name}` is not float64, int64 or text"))
@@ -109,18 +115,21 @@ impl Checkpoint {
     /// Fails unless there is an array of this name, type and shape.
     pub(crate) fn check<T: Element>(&self, name: &str, needed: &[u64]) -> Result<()> {
         let (_, Header { dtype, shape, .. }) = self.find("array", &self.arrays, name)?;
-        let needed = padded(needed, 1);
-        if *dtype == T::DTYPE && shape.len() <= 3 && padded(shape, 1) == needed {
+        if *dtype == T::DTYPE && shape == needed {
             return Ok(());
         }
-        let unused = needed[..2].iter().take_while(|&&len| len == 1).count();
-        let (found, needed) = (tuple(shape), tuple(&needed[unused..]));
+        let (found, needed) = (tuple(shape), tuple(needed));
         let cause =
             format!("`{name}` is {found} of {dtype}, but this run needs {needed} of {}", T::DTYPE);
         Err(unreadable(&self.path, cause))
     }
 
-    /// Fills `out` with `region` of an array, which must have that type and shape. Between them,
+    /// The bytes to read at a time. In Fortran order each piece is scattered over the whole array.
+    pub(crate) fn good_piece(&self, name: &str) -> usize {
+        if self.arrays[name].1.fortran_order { 128 << 20 } else { 4 << 20 }
+    }
+
+    /// Fills `out` with `region` of an array that has passed [`check`](Self::check). Between them,
     /// the processes must read each point of the array exactly once.
     pub(crate) fn read<T: Element>(
         &mut self,
@@ -128,11 +137,46 @@ impl Checkpoint {
         region: &Region,
         out: &mut [T],
     ) -> Result<()> {
-        self.check::<T>(name, &region.shape)?;
-        let (stored, Header { bytes, .. }) = &self.arrays[name];
+        let Header { ref shape, fortran_order, .. } = self.arrays[name].1;
+        region.assert_fits(shape, out.len());
+        if !fortran_order {
+            return self.read_as_stored(name, *region, out);
+        }
+        let mut stored = out.to_vec();
+        self.read_as_stored(name, region.transposed(), &mut stored)?;
+        let [planes, rows, cols] = region.extent.map(|len| len as usize);
+        for (n, value) in stored.into_iter().enumerate() {
+            out[(n % planes * rows + n / planes % rows) * cols + n / planes / rows] = value;
+        }
+        Ok(())
+    }
+
+    fn read_as_stored<T: Element>(
+        &mut self,
+        name: &str,
+        region: Region,
+        out: &mut [T],
+    ) -> Result<()> {
+        let (stored, header) = &self.arrays[name];
+        let mut member = match self.latest.take() {
+            Some((latest, member)) if latest == name => member,
+            _ => MemberReader::new(&self.file, *stored),
+        };
+        let size = size_of::<T>();
+        let mut unfilled: &mut [u8] = bytemuck::cast_slice_mut(out);
         let mut pieces = Pieces::default();
-        self.member(name, stored)?.read_observed(region, out, |at, bytes| pieces.add(at, bytes))?;
-        self.tally.add(name, *bytes, pieces);
+        for (first, len) in region.runs(usize::MAX) {
+            let run = unfilled.split_off_mut(..len * size).expect("one value a point");
+            let offset = first * size as u64;
+            let moved = member.move_to(header.raw.len() as u64 + offset);
+            moved.and_then(|()| member.read_exact(run)).map_err(|why| self.damaged(name, why))?;
+            pieces.add(offset, run);
+            if header.big_endian {
+                run.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            }
+        }
+        self.tally.add(name, header.bytes, pieces);
+        self.latest = Some((name.into(), member));
         Ok(())
     }
 
@@ -152,12 +196,6 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn member(&self, name: &str, stored: &Stored) -> Result<Npy> {
-        let file = self.file.try_clone().map_err(|error| unreadable(&self.path, error))?;
-        Npy::within(&self.path, file, stored.start, stored.len)
-            .map_err(|why| self.damaged(name, why))
-    }
-
     fn find<'a, T>(&self, kind: &str, among: &'a BTreeMap<String, T>, name: &str) -> Result<&'a T> {
         among.get(name).ok_or_else(|| {
             let known = Vec::from_iter(among.keys());
@@ -165,7 +203,7 @@ impl Checkpoint {
         })
     }
 
-    fn compare(&self, name: &str, crc: u32, stored: &Stored) -> Result<()> {
+    fn compare(&self, name: &str, crc: u32, stored: &Extent) -> Result<()> {
         if crc == stored.crc { Ok(()) } else { Err(self.damaged(name, "the checksum is wrong")) }
     }
 
@@ -175,20 +213,22 @@ impl Checkpoint {
 }
 
 /// The members of the archive, by their names without `.npy`.
-fn members(file: &File) -> Result<BTreeMap<String, Stored>, Box<dyn std::error::Error>> {
+fn members(file: &File) -> Result<BTreeMap<String, Extent>, Box<dyn std::error::Error>> {
     let file_len = file.metadata()?.len();
     let mut archive = ZipArchive::new(BufReader::new(file))?;
     let mut members = BTreeMap::new();
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index)?;
         let (name, len, crc) = (member.name()?, member.size(), member.crc32());
-        if member.compression() != CompressionMethod::Stored {
-            return Err(format!("{name:?} is compressed; use `numpy.savez`").into());
+        let is_deflated = member.compression() == CompressionMethod::DEFLATE;
+        if !is_deflated && member.compression() != CompressionMethod::STORE {
+            return Err(format!("{name:?} is compressed as NumPy never does").into());
         }
-        let start = member.data_start().filter(|start| start.saturating_add(len) <= file_len);
+        let held = if is_deflated { member.compressed_size() } else { len };
+        let start = member.data_start().filter(|start| start.saturating_add(held) <= file_len);
         let start = start.ok_or_else(|| format!("{name:?} reaches past the end"))?;
-        members
-            .insert(name.strip_suffix(".npy").unwrap_or(&name).into(), Stored { start, len, crc });
+        let name = name.strip_suffix(".npy").unwrap_or(&name);
+        members.insert(name.into(), Extent { start, len, crc, is_deflated });
     }
     Ok(members)
 }

@@ -42,6 +42,13 @@ impl Tally {
         share.bytes += pieces.share.bytes;
     }
 
+    /// The same for one piece, which starts at `offset` among the values.
+    pub(crate) fn add_run(&mut self, name: &str, total: u64, offset: u64, bytes: &[u8]) {
+        let mut pieces = Pieces::default();
+        pieces.add(offset, bytes);
+        self.add(name, total, pieces);
+    }
+
     pub(super) fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

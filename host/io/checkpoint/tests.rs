@@ -9,8 +9,9 @@ use super::archive::{Member, directory};
 use super::*;
 use crate::error::Result;
 use crate::io::array::Region;
+use crate::io::atomic::write_whole;
 use crate::io::npy::head;
-use crate::io::samples::{cut_shapes, file, mutated, octants, positions, seeded, sent};
+use crate::io::samples::{cut_shapes, file, mutated, octants, positions, seeded};
 
 /// What `save` gave for `SHAPE` when version 1 was new. Never write it again.
 const VERSION_1: &[u8] = include_bytes!("../../../tests/grids/version_1.npz");
@@ -21,22 +22,32 @@ fn save(path: &Path, shape: [u64; 3], cut: [u64; 3]) -> Result<()> {
     let arrays = [Array::of::<f64>("u", &shape), Array::of::<u32>("ids", &[2])];
     let model = Value::Text("wärme".into());
     let scalars = [("t", Value::Float(0.1)), ("steps", Value::Integer(-7)), ("model", model)];
-    let (unsealed, plan) = create(path, &arrays, &scalars)?;
-    let (plan, mut tallies) = (sent(&plan), Vec::new());
+    let outline = Outline::new(path, &arrays, &scalars.map(|(name, value)| (name.into(), value)))?;
+    let places = Vec::from_iter(outline.arrays().map(|(_, bytes)| bytes));
+    let mut file = vec![0; outline.len() as usize];
+    let mut put =
+        |offset: u64, bytes: &[u8]| file[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+    let mut tallies = Vec::new();
     for region in octants(shape, cut) {
-        let mut writer = plan.open()?;
-        writer.write("u", &region, &positions(&region))?;
-        if tallies.is_empty() {
-            writer.write("ids", &Region::whole(&[2]), &[5u32, 6])?;
+        let mut tally = Tally::default();
+        for position in positions(&region) {
+            let offset = 8 * position as u64;
+            put(places[0].start + offset, &position.to_le_bytes());
+            tally.add_run("u", places[0].end - places[0].start, offset, &position.to_le_bytes());
         }
-        tallies.push(sent(&writer.close()?));
+        tallies.push(tally);
     }
-    unsealed.commit(&tallies)
+    let ids = bytemuck::cast_slice(&[5u32, 6]);
+    put(places[1].start, ids);
+    tallies[0].add_run("ids", 8, 0, ids);
+    outline.seal(path, &tallies)?.iter().for_each(|(offset, bytes)| put(*offset, bytes));
+    write_whole(path, &file)
 }
 
 /// Reads as one process for each region, and says whether all is as `save` wrote it.
 fn load(path: &Path, regions: &[Region]) -> Result<bool> {
     let (mut first, mut ids) = (Checkpoint::open(path)?, [0u32; 2]);
+    first.check::<u32>("ids", &[2])?;
     first.read("ids", &Region::whole(&[2]), &mut ids)?;
     let scalars = (first.number::<f64>("t")?, first.integer("steps")?, first.text("model")?);
     let mut same = ids == [5, 6] && scalars == (0.1, -7, "wärme");
@@ -44,6 +55,7 @@ fn load(path: &Path, regions: &[Region]) -> Result<bool> {
     for region in regions {
         let (mut checkpoint, mut u) =
             (Checkpoint::open(path)?, vec![0.0; region.points() as usize]);
+        checkpoint.check::<f64>("u", &region.shape)?;
         checkpoint.read("u", region, &mut u)?;
         same &= u == positions(region);
         tallies.push(checkpoint.tally());
@@ -83,13 +95,11 @@ fn no_damaged_byte_and_no_lost_end_goes_unnoticed() {
 #[test]
 fn a_checkpoint_of_another_run_is_refused_with_the_difference() {
     let path = file(".npz", VERSION_1);
-    let (mut checkpoint, whole) = (Checkpoint::open(&path).unwrap(), Region::whole(&SHAPE));
-    assert_fails(
-        checkpoint.read("v", &whole, &mut [0.0; 24]),
-        r#"no array `v`, only ["ids", "u"]"#,
-    );
-    assert_fails(checkpoint.read("u", &whole, &mut [0f32; 24]), "needs (2, 3, 4) of f32");
-    assert_fails(checkpoint.read("u", &Region::whole(&[6, 4]), &mut [0.0; 24]), "needs (6, 4) of");
+    let checkpoint = Checkpoint::open(&path).unwrap();
+    assert_fails(checkpoint.check::<f64>("v", &SHAPE), r#"no array `v`, only ["ids", "u"]"#);
+    assert_fails(checkpoint.check::<f32>("u", &SHAPE), "needs (2, 3, 4) of f32");
+    assert_fails(checkpoint.check::<f64>("u", &[6, 4]), "needs (6, 4) of");
+    assert_fails(checkpoint.check::<u32>("ids", &[1, 2]), "needs (1, 2) of");
     assert_fails(checkpoint.integer("t"), "not an integer");
     assert_fails(load(&path, &octants(SHAPE, [1, 1, 1])[1..]), "cover 184 bytes of 192");
 }
@@ -107,15 +117,20 @@ fn other_archives_and_later_versions_are_refused() {
 }
 
 #[test]
-fn a_checkpoint_with_a_gap_or_a_bad_name_leaves_the_previous_one() {
-    let path = file(".npz", VERSION_1);
+fn a_checkpoint_with_a_gap_or_a_bad_name_is_refused() {
+    let path = Path::new("run");
     let u = [Array::of::<f64>("u", &[3])];
-    let (unsealed, plan) = create(&path, &u, &[]).unwrap();
-    let mut writer = plan.open().unwrap();
-    writer.write("u", &Region::rows(3, 0..2), &[1.0, 2.0]).unwrap();
-    assert_fails(unsealed.commit(&[writer.close().unwrap()]), "cover 16 bytes of 24");
-    assert_fails(create(&path, &u, &[("u", Value::Integer(1))]), "used twice");
-    assert_fails(create(&path, &u, &[("a/b", Value::Integer(1))]), "cannot be a name");
+    let mut tally = Tally::default();
+    tally.add_run("u", 24, 0, &[1; 16]);
+    assert_fails(Outline::new(path, &u, &[]).unwrap().seal(path, &[tally]), "cover 16 bytes of 24");
+    assert_fails(Outline::new(path, &u, &[("u".into(), Value::Integer(1))]), "used twice");
+    assert_fails(Outline::new(path, &u, &[("a/b".into(), Value::Integer(1))]), "cannot be a name");
+}
+
+#[test]
+fn the_bytes_are_still_those_of_version_1() {
+    let path = file(".npz", "");
+    save(&path, SHAPE, [1, 2, 1]).unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), VERSION_1);
 }
 
