@@ -1,11 +1,14 @@
 //! `kernweave info`: the size and structure of a matrix.
 
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use super::{output, problem};
-use crate::io::market::Market;
+use crate::comm::Call;
+use crate::io::input;
+use crate::io::matrix::MatrixFile;
 use crate::sparse::most_entries;
 use crate::sparse::source::RowSource;
 use crate::sparse::structure::{MAX_DIAGONALS, Structure};
@@ -17,7 +20,7 @@ const MOST_GENERATED: u64 = 1 << 28;
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
-    /// A .mtx or .mtx.gz file, or poisson:N, convdiff:N or hepta:N
+    /// A .mtx, .mtx.gz or SciPy .npz file, or poisson:N, convdiff:N or hepta:N
     matrix: PathBuf,
 }
 
@@ -30,12 +33,17 @@ struct Facts {
 
 pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     let world = World::builder().devices("cpu").split([0; 0]).build()?;
-    let (pool, most) = (world.0.machine().cpu.pool(), most_entries(world.0.machine()));
-    let facts = output::busy(&world, format!("reading {}", flags.matrix.display()), || {
-        (world.rank() == 0).then(|| pool.install(|| Facts::of(&flags.matrix, most))).transpose()
+    let machine = world.0.machine();
+    let most = most_entries(machine);
+    let pool = machine.cpu.pool();
+    let path = &flags.matrix;
+    let facts = output::busy(&world, format!("reading {}", path.display()), || {
+        let call = Call::new("reading a matrix", Location::caller());
+        let survey = || pool.install(|| Facts::of(path, most));
+        input::read_on_first_rank(&machine.comm, call, path, survey)
     });
     let describe = if json { Facts::json } else { Facts::table };
-    let text = problem::agree(&world, facts)?.as_ref().map(describe);
+    let text = facts?.as_ref().map(describe);
     output::print_once(&world, &text.unwrap_or_default()).map(|()| ExitCode::SUCCESS)
 }
 
@@ -56,29 +64,29 @@ impl Facts {
             Some(builtin) => Ok(of(&builtin, builtin.rows(), builtin.rows(), None)),
             None => {
                 let start = Instant::now();
-                let market = Market::open(matrix).map_err(problem::with_builtins)?;
-                let (rows, cols) = (market.header.rows, market.header.cols);
-                let source = LocalRows::read_at_most(&market, 0..rows, most_entries)?;
+                let file @ MatrixFile { rows, cols, .. } =
+                    MatrixFile::open(matrix).map_err(problem::with_builtins)?;
+                let source = LocalRows::read_at_most(&file, 0..rows, most_entries)?.rows;
                 Ok(of(&source, rows, cols, Some(start.elapsed().as_secs_f64())))
             }
         }
     }
 
     fn json(&self) -> String {
-        let Self { structure: it, format, read_seconds } = self;
+        let Self { structure, format, read_seconds } = self;
         let facts = serde_json::json!({
-            "rows": it.rows,
-            "cols": it.cols,
-            "entries": it.entries,
-            "sum": it.sum,
-            "frobenius": it.frobenius,
-            "symmetric": it.is_symmetric(),
-            "bandwidth": it.lower_bandwidth.max(it.upper_bandwidth),
-            "lower_bandwidth": it.lower_bandwidth,
-            "upper_bandwidth": it.upper_bandwidth,
-            "diagonals": it.diagonals,
-            "diagonal_zeros": it.diagonal_zeros,
-            "longest_row": it.longest_row,
+            "rows": structure.rows,
+            "cols": structure.cols,
+            "entries": structure.entries,
+            "sum": structure.sum,
+            "frobenius": structure.frobenius,
+            "symmetric": structure.is_symmetric(),
+            "bandwidth": structure.lower_bandwidth.max(structure.upper_bandwidth),
+            "lower_bandwidth": structure.lower_bandwidth,
+            "upper_bandwidth": structure.upper_bandwidth,
+            "diagonals": structure.diagonals,
+            "diagonal_zeros": structure.diagonal_zeros,
+            "longest_row": structure.longest_row,
             "format": format,
             "read_seconds": read_seconds,
         });
@@ -86,25 +94,28 @@ impl Facts {
     }
 
     fn table(&self) -> String {
-        let Self { structure: it, format, .. } = self;
-        let symmetric = match it.asymmetry {
-            _ if it.rows != it.cols => "no: it is not square".into(),
+        let Self { structure, format, .. } = self;
+        let symmetric = match structure.asymmetry {
+            _ if structure.rows != structure.cols => "no: it is not square".into(),
             Some(entry) => format!("no: {entry}"),
             None => "yes".into(),
         };
         let diagonals =
-            it.diagonals.map_or(format!("over {MAX_DIAGONALS}"), |count| count.to_string());
+            structure.diagonals.map_or(format!("over {MAX_DIAGONALS}"), |count| count.to_string());
         let lines = [
-            ("rows", it.rows.to_string()),
-            ("cols", it.cols.to_string()),
-            ("entries", it.entries.to_string()),
-            ("sum", format!("{:?}", it.sum)),
-            ("frobenius", format!("{:?}", it.frobenius)),
+            ("rows", structure.rows.to_string()),
+            ("cols", structure.cols.to_string()),
+            ("entries", structure.entries.to_string()),
+            ("sum", format!("{:?}", structure.sum)),
+            ("frobenius", format!("{:?}", structure.frobenius)),
             ("symmetric", symmetric),
-            ("bandwidth", format!("{} below, {} above", it.lower_bandwidth, it.upper_bandwidth)),
+            (
+                "bandwidth",
+                format!("{} below, {} above", structure.lower_bandwidth, structure.upper_bandwidth),
+            ),
             ("diagonals", diagonals),
-            ("diagonal zeros", it.diagonal_zeros.to_string()),
-            ("longest row", it.longest_row.to_string()),
+            ("diagonal zeros", structure.diagonal_zeros.to_string()),
+            ("longest row", structure.longest_row.to_string()),
             ("format", format.map_or("none".into(), |format| format.to_string())),
         ];
         output::table(lines.map(|(name, value)| [name.into(), value]))

@@ -1,5 +1,6 @@
 //! The system that a command line names: a built-in problem or a file, and its right-hand side.
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::path::Path;
 
@@ -8,8 +9,9 @@ use rayon::prelude::*;
 
 use super::output;
 use crate::comm::Call;
-use crate::io::market::{Header, Market, Symmetry};
-use crate::io::{unreadable, vector};
+use crate::io::market::Symmetry;
+use crate::io::matrix::MatrixFile;
+use crate::io::{input, unreadable, vector};
 use crate::sparse::builtin::Builtin;
 use crate::sparse::source::RowSource;
 use crate::sparse::symmetry::Likeness;
@@ -27,11 +29,13 @@ const MOST_EMPTY_ROWS: u64 = 1 << 20;
 pub(super) struct Problem {
     origin: Origin,
     pub layout: Layout,
+    /// This rank's part of the b that came with the matrix, once that has been read.
+    appended_rhs: Cell<Option<Vec<f64>>>,
 }
 
 enum Origin {
     Builtin(Builtin),
-    File(Box<Market>),
+    File(MatrixFile),
 }
 
 /// The built-in problem of this name, unless it names a file.
@@ -47,37 +51,39 @@ pub(super) fn with_builtins(mut error: Error) -> Error {
     if let Error::Read { path, cause, .. } = &mut error
         && !path.exists()
     {
-        *cause += "; name a Matrix Market file, or poisson:N, convdiff:N or hepta:N";
+        *cause += "; name a matrix file, or poisson:N, convdiff:N or hepta:N";
     }
     error
 }
 
-fn open_system(path: &Path) -> Result<Market> {
-    let market = open_square(path).map_err(with_builtins)?;
-    let Header { rows, stored, symmetry, .. } = market.header;
+fn open_system(path: &Path) -> Result<MatrixFile> {
+    let file @ MatrixFile { rows, stored, symmetry, .. } =
+        open_square(path).map_err(with_builtins)?;
     let filled = stored.saturating_mul(if symmetry == Symmetry::General { 1 } else { 2 });
     if rows.saturating_sub(filled) > MOST_EMPTY_ROWS {
         let cause = format!(
-            "the size line gives {rows} rows and only {stored} entries, so the matrix is singular"
+            "the file declares {rows} rows and only {stored} entries, so the matrix is singular"
         );
         return Err(unreadable(path, cause));
     }
-    Ok(market)
+    Ok(file)
 }
 
 impl Problem {
     /// Reads no more than the header of a file. All ranks call this and the other methods together.
     pub fn open(world: &World, name: &Path) -> Result<Self> {
-        let origin = builtin(name).and_then(|builtin| match builtin {
-            Some(builtin) => Ok(Origin::Builtin(builtin)),
-            None => Ok(Origin::File(Box::new(open_system(name)?))),
-        });
-        let origin = agree(world, origin)?;
+        let call = Call::new("reading a matrix", Location::caller());
+        let origin = match agree(world, builtin(name))? {
+            Some(builtin) => Origin::Builtin(builtin),
+            None => Origin::File(input::read(&world.0.machine().comm, call, name, || {
+                open_system(name)
+            })?),
+        };
         let rows = match &origin {
             Origin::Builtin(builtin) => builtin.rows(),
-            Origin::File(market) => market.header.rows,
+            Origin::File(file) => file.rows,
         };
-        Ok(Self { origin, layout: world.layout(rows as usize)? })
+        Ok(Self { origin, layout: world.layout(rows as usize)?, appended_rhs: Cell::new(None) })
     }
 
     pub fn builtin(&self) -> Option<Builtin> {
@@ -126,10 +132,12 @@ impl Problem {
         let stored;
         let (source, suspect): (&dyn RowSource, _) = match &self.origin {
             Origin::Builtin(builtin) => (builtin, !matches!(builtin, Builtin::Poisson(_))),
-            Origin::File(market) => {
-                let read = || read_own_rows(&self.layout, market, Location::caller());
-                stored = output::busy(&world, "reading the matrix".into(), read)?;
-                (&stored, market.header.symmetry != Symmetry::Symmetric)
+            Origin::File(file) => {
+                let read = || read_own_rows(&self.layout, file, Location::caller());
+                let system = output::busy(&world, "reading the matrix".into(), read)?;
+                self.appended_rhs.set(system.rhs);
+                stored = system.rows;
+                (&stored, file.symmetry != Symmetry::Symmetric)
             }
         };
         if let Some(method) = symmetric_for.filter(|_| suspect) {
@@ -157,12 +165,13 @@ impl Problem {
         }
     }
 
-    /// The vector in `file`, or else the problem's own, which is A·1 for a file.
+    /// The vector in `file`, or else the problem's own, which is A·1 for a file that has none.
     pub fn rhs<T: Float>(&self, a: &Matrix<T>, file: Option<&Path>) -> Result<Field<T>> {
-        let b = match (file, self.builtin()) {
-            (Some(path), _) => self.read_vector(path)?,
-            (None, Some(builtin)) => self.builtin_rhs(builtin)?,
-            (None, None) => self.row_sums(a)?,
+        let b = match (file, &self.origin, self.appended_rhs.take()) {
+            (Some(path), ..) => self.read_vector(path)?,
+            (None, Origin::Builtin(builtin), _) => self.builtin_rhs(*builtin)?,
+            (None, Origin::File(file), Some(values)) => self.narrowed(file.path(), values)?,
+            (None, Origin::File(_), None) => self.row_sums(a)?,
         };
         Ok(b.named("b"))
     }
@@ -199,11 +208,23 @@ impl Problem {
     }
 
     pub fn read_vector<T: Float>(&self, path: &Path) -> Result<Field<T>> {
-        let (own, len) = (self.layout.own_range(), self.layout.points() as u64);
-        let (machine, rows) = (self.layout.runtime.machine(), self.layout.own_rows());
-        let mut wide = vec![0.0; own.len()];
-        let read = machine.cpu.pool().install(|| vector::read(path, len, rows, &mut wide));
-        let narrowed = read.and_then(|()| vector::narrow::<T>(path, own.start as u64, &wide));
+        let machine = self.layout.runtime.machine();
+        let rows = self.layout.own_rows();
+        let len = self.layout.points() as u64;
+        let mut wide = vec![0.0; self.layout.own_range().len()];
+        let read = || machine.cpu.pool().install(|| vector::read(path, len, rows, &mut wide));
+        let call = Call::new("reading the right-hand side", Location::caller());
+        if let Some(note) = input::read(&machine.comm, call, path, read)? {
+            output::say_once(&self.layout.world(), &format!("note: {}: {note}", path.display()));
+        }
+        self.narrowed(path, wide)
+    }
+
+    /// A field of this rank's values from a file.
+    fn narrowed<T: Float>(&self, path: &Path, wide: Vec<f64>) -> Result<Field<T>> {
+        let machine = self.layout.runtime.machine();
+        let own = self.layout.own_range();
+        let narrowed = vector::narrow::<T>(path, own.start as u64, &wide);
         let values = agree(&self.layout.world(), narrowed)?;
 
         // Rounding all of b away would make x = 0 look like a solution.

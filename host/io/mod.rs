@@ -11,11 +11,13 @@ pub(crate) mod input;
 pub(crate) mod journal;
 pub(crate) mod lease;
 pub(crate) mod market;
+pub(crate) mod matrix;
 pub(crate) mod npy;
 pub(crate) mod picture;
 pub(crate) mod place;
 #[cfg(test)]
 pub(crate) mod samples;
+mod scipy;
 pub(crate) mod stream;
 mod text;
 pub(crate) mod vector;

@@ -1,28 +1,33 @@
-//! Reads a range of a vector from Matrix Market, `.npy` or a list of one number a line.
+//! Reads a range of a vector from Matrix Market, `.npy` or a list of numbers.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use super::array::{Element, Region};
-use super::market::{Header, Market, Storage, parse_value, starts_banner};
+use super::market::{Entry, Header, Market, Storage, starts_banner};
 use super::npy::{self, Npy};
-use super::text::{Text, quoted};
+use super::text::{Text, read_list, starts_with};
 use super::{has_extension, unreadable};
 use crate::error::Result;
 
 /// Fills `out` with the part `rows` of a file that must hold `len` finite values, as a column or
 /// as a row. Text is parsed whole, but of a `.npy` file only the range is looked at, so callers
-/// with different ranges may get different errors.
-pub(crate) fn read(path: &Path, len: u64, rows: Range<u64>, out: &mut [f64]) -> Result<()> {
+/// with different ranges may get different errors. Returns what the user should know about how the
+/// file was read.
+pub(crate) fn read(
+    path: &Path,
+    len: u64,
+    rows: Range<u64>,
+    out: &mut [f64],
+) -> Result<Option<&'static str>> {
     Region::rows(len, rows.clone()).assert_fits(&[len], out.len());
-    if is_npy(path) {
-        return read_npy(path, len, rows, out);
+    if has_extension(path, "npy") || starts_with(path, npy::MAGIC) {
+        return read_npy(path, len, rows, out).map(|()| None);
     }
-    let mut text = Text::open(path)?;
-    if text.peek()?.is_some_and(|mut line| starts_banner(&mut line)) {
-        read_market(&Market::from_text(text)?, len, rows, out)
+    let expected = "a vector must be numbers as text, Matrix Market, or a file from `numpy.save`";
+    let text = Text::open(path, expected)?;
+    if starts_banner(&mut text.start()) {
+        read_market(&Market::from_text(text)?, len, rows, out).map(|()| None)
     } else {
         read_list(text, len, rows, out)
     }
@@ -37,13 +42,6 @@ pub(crate) fn narrow<T: Element>(path: &Path, first: u64, values: &[f64]) -> Res
     values.iter().zip(first + 1..).map(convert).collect()
 }
 
-/// Only a regular file is looked into, because a pipe would lose those bytes.
-fn is_npy(path: &Path) -> bool {
-    let mut start = [0; npy::MAGIC.len()];
-    let mut look = || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
-    has_extension(path, "npy") || (path.is_file() && look() && start == npy::MAGIC)
-}
-
 fn read_npy(path: &Path, len: u64, rows: Range<u64>, out: &mut [f64]) -> Result<()> {
     let mut array = Npy::open(path)?;
     let region = if array.shape() == [len, 1] {
@@ -56,12 +54,16 @@ fn read_npy(path: &Path, len: u64, rows: Range<u64>, out: &mut [f64]) -> Result<
 
 fn read_market(market: &Market, len: u64, range: Range<u64>, out: &mut [f64]) -> Result<()> {
     let Header { rows, cols, storage, .. } = market.header;
-    if (rows, cols) != (len, 1) && (rows, cols) != (1, len) {
+    if market.has_rhs() && rows == len {
+        let rhs = market.read(range, |_| Ok(()))?;
+        out.copy_from_slice(&rhs.expect("the header declares it"));
+        return Ok(());
+    } else if (rows, cols) != (len, 1) && (rows, cols) != (1, len) {
         let cause = format!("the file holds a {rows} x {cols} matrix, but {len} x 1 is needed");
         return Err(unreadable(market.path(), cause));
     }
     out.fill(0.0);
-    market.for_each_batch(|entries| {
+    let add = |entries: &[Entry]| {
         // One of the two indices is 0.
         for (row, value) in entries.iter().map(|&(i, j, value)| (i + j, value)) {
             if range.contains(&row) {
@@ -75,36 +77,8 @@ fn read_market(market: &Market, len: u64, range: Range<u64>, out: &mut [f64]) ->
             }
         }
         Ok(())
-    })
-}
-
-fn read_list(mut text: Text, len: u64, rows: Range<u64>, out: &mut [f64]) -> Result<()> {
-    let (path, mut seen) = (text.path().to_owned(), 0);
-    if let Some(mut line) = text.peek()?
-        && line.is_at_a_heading()
-    {
-        let cause = format!("{} is not a number; put # before a heading", quoted(line.word()));
-        return Err(text.fault(cause));
-    }
-    text.for_each_batch(parse_value, |batch| {
-        if batch.records.len() as u64 > len - seen {
-            let cause = format!("more values than the {len} that are needed");
-            return Err(batch.fault((len - seen) as usize, cause));
-        }
-        for (&value, row) in batch.records.iter().zip(seen..).filter(|(_, row)| rows.contains(row))
-        {
-            out[(row - rows.start) as usize] = value;
-        }
-        seen += batch.records.len() as u64;
-        Ok(())
-    })?;
-    if seen < len {
-        return Err(unreadable(
-            &path,
-            format!("the file holds {seen} values, but {len} are needed"),
-        ));
-    }
-    Ok(())
+    };
+    market.read(0..0, add).map(drop)
 }
 
 #[cfg(test)]
@@ -112,13 +86,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::io::matrix::MatrixFile;
     use crate::io::samples::{file, mutated, npy, seeded};
     use crate::sparse::source::collect_rows;
     use crate::sparse::triplets::LocalRows;
 
     fn part(bytes: impl AsRef<[u8]>, len: u64, rows: Range<u64>) -> Result<Vec<f64>> {
         let mut values = vec![9.0; rows.clone().count()];
-        read(&file("", bytes), len, rows, &mut values).map(|()| values)
+        read(&file("", bytes), len, rows, &mut values).map(|_| values)
     }
 
     fn forms() -> Vec<Vec<u8>> {
@@ -130,6 +105,27 @@ mod tests {
             market("array real general\n3 1\n1\n0\n-2.5\n"),
             market("array real general\n1 3\n1\n0\n-2.5\n"),
             market("coordinate real general\n3 1 3\n3 1 -2\n1 1 1\n3 1 -.5\n"),
+            market("coordinate real general\n%%AMGX rhs\n3 3 1\n1 1 7\n1\n0\n-2.5\n"),
+            b"%%MatrixMarket vector array real general\n3\n1\n0\n-2.5\n".into(),
+            b"%%MatrixMarket vector array real\n3 1\n1\n0\n-2.5\n".into(),
+            b"%%MatrixMarket vector coordinate real general\n3\n1 1\n2 0\n3 -2.5\n".into(),
+            b"%%MatrixMarket vector coordinate real general\n3 2\n3 -2.5\n1 1\n".into(),
+            b"%%MatrixMarket vector coordinate real general\n3 1 2\n3 1 -2.5\n1 1 1\n".into(),
+            b"1 0\t-2.5".into(),
+            b"1,0,-2.5\n".into(),
+            b"1; 0; -2.5;\n".into(),
+            b" 1*1.0, 1*0.0\n -0.25D+01\n".into(),
+            b"0.10E+010.00E+00-.25E+01\n".into(),
+            b"Kr\xe4fte in kN\n\nb\n1\n0\n-2.5\n".into(),
+            // R's write.csv and write.table, of a column and of a row.
+            b"\"\",\"x\"\n\"1\",1\n\"2\",0\n\"3\",-2.5\n".into(),
+            b"\"x\"\n\"1\" 1\n\"2\" 0\n\"3\" -2.5\n".into(),
+            b"\"\",\"V1\",\"V2\",\"V3\"\n\"1\",1,0,-2.5\n".into(),
+            // pandas' to_csv, with and without the heading and the index.
+            b",0\n0,1.0\n1,0.0\n2,-2.5\n".into(),
+            b"node,load\n0,1.0\n1,0.0\n2,-2.5\n".into(),
+            b"0,1.0\n1,0.0\n2,-2.5\n".into(),
+            b",0,1,2\n0,1.0,0.0,-2.5\n".into(),
             npy("'<f4'", "False", "(3,)", &data),
             npy("'<f4'", "True", "(3, 1)", &data),
             npy("'<f4'", "False", "(1, 3)", &data),
@@ -157,13 +153,69 @@ mod tests {
     }
 
     #[test]
+    fn a_line_may_hold_a_whole_long_vector() {
+        let text: String = (0..100_000).map(|row| format!("{row:25}.5")).collect();
+        let expected: Vec<f64> = (30_000..70_000).map(|row| f64::from(row) + 0.5).collect();
+        assert!(part(text, 100_000, 30_000..70_000) == Ok(expected));
+    }
+
+    #[test]
+    fn repeat_counts_touching_fields_and_whole_numbers_give_their_values() {
+        let lists: [(&str, &[f64]); _] = [
+            ("2*1.5, 3*-2 7", &[1.5, 1.5, -2.0, -2.0, -2.0, 7.0]),
+            ("   1.500-234.5671234.567", &[1.5, -234.567, 1234.567]),
+            (" 0.125-1000.250E+01-.500+100", &[0.125e-100, 2.5, -0.5e100]),
+            ("-1,2,-3", &[-1.0, 2.0, -3.0]),
+            ("1,2", &[1.0, 2.0]),
+            (",0\n0,5\n1,5\n", &[5.0, 5.0]),
+            ("0\n1.0\n2e-05\n", &[1.0, 2e-5]),
+            ("0\n1.0\n2e-05\n", &[0.0, 1.0, 2e-5]),
+        ];
+        for (text, expected) in lists {
+            let len = expected.len() as u64;
+            assert_eq!(part(text, len, 0..len).as_deref(), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_list_that_could_mean_something_else_is_refused() {
+        let lists = [
+            ("0,5\n1,5\n2,5\n", 3, "decimal points"),
+            ("b\n0,5\n1,5\n2,5\n", 3, "decimal points"),
+            ("3,5\n7,25\n", 4, "ambiguous"),
+            ("1,000.5\n2,000.5\n", 2, "thousands"),
+            ("1 000\n2 000\n", 2, "more values"),
+            ("1.234.567\n", 2, "not a number"),
+            ("1,,3\n", 2, "line 1: a cell between two values is empty"),
+            ("1 0.5\n2 0.5\n", 4, "2 values beside its index"),
+            (",b\n1,0.5\n0,0.5\n", 2, "counts up"),
+            ("x,b\n0.1,5.0\n0.2,6.0\n", 4, "table of 2 columns"),
+            ("0\n1\n2\n", 2, "line 3: more values"),
+            ("NA\n1\n2\n", 2, "`NA` is not a number"),
+            ("l.5\n1\n", 2, "1 values under its heading in line 1"),
+            ("1.5 ********\n", 2, "does not fit its format"),
+            ("999999999999999*1.0\n", 2, "more values"),
+        ];
+        for (text, len, why) in lists {
+            let message = part(text, len, 0..1).unwrap_err().to_string();
+            assert!(message.contains(why), "{text}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_binary_file_is_told_what_was_expected_without_its_bytes() {
+        let raw = [1.0_f64, 2.0].map(f64::to_le_bytes).concat();
+        let message = part(raw, 2, 0..2).unwrap_err().to_string();
+        assert!(message.ends_with("binary, but a vector must be numbers as text, Matrix Market, or a file from `numpy.save`"));
+        let message = part(0.1_f64.to_le_bytes(), 1, 0..1).unwrap_err().to_string();
+        assert!(message.ends_with("the value (bytes that are not text) is not a number"));
+    }
+
+    #[test]
     fn a_value_that_is_not_finite_gets_its_place() {
         let message = |bytes: &[u8]| part(bytes, 2, 0..2).unwrap_err().to_string();
         assert!(message(b"1\n\ninf\n").contains("line 3: the value `inf` is not finite"));
         assert!(message(b"1\n#DIV/0!\n").contains("line 2: the value `#DIV/0!` is not a number"));
-        assert!(
-            message(b"load\n1\n2\n").ends_with("`load` is not a number; put # before a heading")
-        );
         assert!(message(b"NaN\n1\n").ends_with("`NaN` is not finite"));
         let data = [1.0, f64::NAN].map(f64::to_le_bytes).concat();
         assert!(message(&npy("'<f8'", "False", "(2,)", &data)).contains("[1] is not finite"));
@@ -177,11 +229,11 @@ mod tests {
     fn the_edge_cases_are_refused_or_satisfied_by_their_exact_solutions() {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases");
         let load = |name: &str| -> Result<_> {
-            let market = Market::open(folder.join(format!("{name}.mtx")))?;
-            let n = market.header.rows;
+            let market = MatrixFile::open(folder.join(format!("{name}.mtx")))?;
+            let n = market.rows;
             let a = collect_rows(&LocalRows::read(&market, 0..n)?, 0..n);
             let mut b = vec![0.0; a.len()];
-            read(&folder.join(format!("{name}.rhs.mtx")), n, 0..n, &mut b).map(|()| (a, b))
+            read(&folder.join(format!("{name}.rhs.mtx")), n, 0..n, &mut b).map(|_| (a, b))
         };
         for line in include_str!("../../tests/cases/expected.tsv").lines().skip(1) {
             let row: Vec<&str> = line.split('\t').collect();

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::Location;
-use std::path::Path;
 use std::rc::Rc;
 
 use kernweave_device::abi::{self, Words};
@@ -12,17 +11,14 @@ use kernweave_device::{Float, Row};
 use super::assemble::{Assembled, check_layout};
 use super::profile::Profile;
 use super::source::RowSource;
-use super::triplets::LocalRows;
 use super::{Entries, Format};
 use crate::comm::{Call, Detail};
-use crate::device::{Code, Descriptor, Device, with_simd};
+use crate::device::{Code, Descriptor, with_simd};
 use crate::error::{Error, Result, Site};
 use crate::field::{Bind, Bound, Field, Layout, Runtime, World, launch};
 use crate::gpu_kernels::sparse::{Diagonal, Matvec};
-use crate::io::market::{Header, Market};
-use crate::io::unreadable;
 use crate::plan::Operand;
-use crate::store::{Machine, MatrixStore, Need, Partition, cut_by_weights};
+use crate::store::{MatrixStore, Need, Partition, cut_by_weights};
 
 /// A square sparse matrix. Each shard holds the rows of its points, and no rank holds more.
 ///
@@ -57,19 +53,8 @@ impl<T: Float> Matrix<T> {
     #[track_caller]
     pub fn in_format(layout: &Layout, entries: Entries<'_, T>, format: Format) -> Result<Self> {
         let (call, base) = (begin::<T>(layout, Location::caller())?, entries.base());
-        let source = layout.runtime.machine().comm.agree(call, entries.open(layout))?;
+        let source = entries.open(layout)?;
         Self::assemble(layout, call, (&*source, base), format, &[])
-    }
-
-    /// The matrix in a Matrix Market file, plain or gzipped, on a new layout. Each rank reads the
-    /// whole file and keeps its own rows.
-    #[track_caller]
-    pub fn read(world: &World, path: impl AsRef<Path>, format: Format) -> Result<Self> {
-        let (call, machine) =
-            (Call::new("reading a matrix", Location::caller()), world.0.machine());
-        let market = machine.comm.agree(call, open_square(path.as_ref()))?;
-        let layout = world.layout(market.header.rows as usize)?;
-        Self::from_source(&layout, &read_own_rows(&layout, &market, call.site)?, format)
     }
 
     /// From a source that has this rank's rows. Messages count from 1, as files do.
@@ -208,32 +193,6 @@ fn begin<T>(layout: &Layout, site: Site) -> Result<Call> {
     layout.runtime.outside_bodies("a new matrix", site)?;
     check_layout(layout)?;
     Ok(call::<T>("a new matrix", layout, site))
-}
-
-/// Reads the header of a file that must hold a square matrix.
-pub(crate) fn open_square(path: &Path) -> Result<Market> {
-    let market = Market::open(path)?;
-    match market.header {
-        Header { rows, cols, .. } if rows == cols && rows > 0 => Ok(market),
-        Header { rows: 0, cols: 0, .. } => Err(unreadable(path, "the matrix has no rows")),
-        Header { rows, cols, .. } => {
-            Err(unreadable(path, format!("the matrix is {rows} x {cols}, but it must be square")))
-        }
-    }
-}
-
-/// Reads this rank's rows of a file. All ranks call it together.
-pub(crate) fn read_own_rows(layout: &Layout, market: &Market, site: Site) -> Result<LocalRows> {
-    let (machine, own) = (layout.runtime.machine(), layout.own_rows());
-    let most = most_entries(machine);
-    let rows = machine.cpu.pool().install(|| LocalRows::read_at_most(market, own, most));
-    machine.comm.agree(Call::new("reading a matrix", site), rows)
-}
-
-/// The entries of a file that a rank may keep: 16 bytes each while it reads, and as much again for
-/// sorting them or for the matrix.
-pub(crate) fn most_entries(machine: &Machine) -> u64 {
-    machine.cpu.identity().free_bytes / machine.comm.node_size() as u64 / 32
 }
 
 impl World {

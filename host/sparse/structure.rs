@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::source::RowSource;
 use super::symmetry::{Asymmetry, ROUNDING};
+use crate::comm::note_progress;
 
 /// Distinct diagonals are counted up to here.
 pub(crate) const MAX_DIAGONALS: usize = 1024;
@@ -35,6 +36,7 @@ impl Structure {
     /// Surveys all rows of a matrix. The result does not depend on the number of threads.
     pub(crate) fn of(source: &dyn RowSource, rows: u64, cols: u64) -> Self {
         let survey = |piece| {
+            note_progress();
             let mut survey = Survey::default();
             source.for_each_filled_row(piece, &mut |i, js, values| survey.add(i, js, values));
             survey

@@ -10,8 +10,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::source::{RowSource, VisitFilled};
+use crate::comm::note_progress;
 use crate::error::{Error, Result};
-use crate::io::market::{Market, Symmetry};
+use crate::io::market::Symmetry;
+use crate::io::matrix::MatrixFile;
 use crate::io::unreadable;
 
 /// The sort key of an entry is its row within the panel, above this many bits of column, above one
@@ -29,6 +31,12 @@ pub(crate) struct LocalRows {
     range: Range<u64>,
     /// In ascending order.
     panels: Vec<Panel>,
+}
+
+/// Some rows of a file's matrix, and of its right-hand side if it has one.
+pub(crate) struct System {
+    pub(crate) rows: LocalRows,
+    pub(crate) rhs: Option<Vec<f64>>,
 }
 
 /// Compressed rows, of which the empty ones are left out.
@@ -87,16 +95,16 @@ impl LocalRows {
     }
 
     #[cfg(test)]
-    pub(crate) fn read(market: &Market, range: Range<u64>) -> Result<Self> {
-        Self::read_at_most(market, range, u64::MAX)
+    pub(crate) fn read(file: &MatrixFile, range: Range<u64>) -> Result<Self> {
+        Self::read_at_most(file, range, u64::MAX).map(|system| system.rows)
     }
 
     /// Checks the whole file, and keeps the rows in `range` unless they have over `most` entries.
-    pub(crate) fn read_at_most(market: &Market, range: Range<u64>, most: u64) -> Result<Self> {
-        let mut builder = Self::builder(range);
-        market.for_each_batch(|entries| {
+    pub(crate) fn read_at_most(file: &MatrixFile, range: Range<u64>, most: u64) -> Result<System> {
+        let mut builder = Self::builder(range.clone());
+        let rhs = file.read(range, |entries| {
             let given = entries.iter().map(|&(i, j, value)| (Place::given(i, j), value));
-            match market.header.symmetry {
+            match file.symmetry {
                 Symmetry::General => builder.extend(given),
                 Symmetry::Symmetric => builder.extend(mirrored(given, 1.0)),
                 Symmetry::Skew => builder.extend(mirrored(given, -1.0)),
@@ -105,7 +113,7 @@ impl LocalRows {
                 return Err(Error::Memory(format!(
                     "{}: this rank's rows have more than the {most} entries that its share of the \
                      host's memory can hold; spread the job over more nodes",
-                    market.path().display()
+                    file.path().display()
                 )));
             }
             Ok(())
@@ -120,7 +128,8 @@ impl LocalRows {
                  ({j}, {i}) are; change its last word to `general`, or keep one triangle"
             )
         };
-        builder.sort().map_err(|clash| unreadable(market.path(), cause(clash)))
+        let rows = builder.sort().map_err(|clash| unreadable(file.path(), cause(clash)))?;
+        Ok(System { rows, rhs })
     }
 }
 
@@ -230,6 +239,7 @@ impl Builder {
         let panels: Vec<_> = piles
             .into_par_iter()
             .map_init(Vec::new, |scratch, (panel, mut pile)| {
+                note_progress();
                 pile.sort(scratch);
                 pile.compress(panel * PANEL_ROWS)
             })
@@ -375,7 +385,7 @@ mod tests {
     fn a_sum_that_overflows_is_named_as_the_file_names_it() {
         let text = "%%MatrixMarket matrix coordinate real general\n2 2 2\n2 1 1e308\n2 1 1e308\n";
         let path = file(".mtx", text);
-        let market = Market::open(&path).unwrap();
+        let market = MatrixFile::open(&path).unwrap();
         let error = LocalRows::read(&market, 0..2).err().unwrap();
         assert!(error.to_string().contains("(2, 1) overflows"));
     }
@@ -383,7 +393,8 @@ mod tests {
     #[test]
     fn reading_stops_at_the_entries_that_memory_can_hold() {
         let path = file(".mtx", "%%MatrixMarket matrix array real general\n2 2\n1\n2\n3\n4\n");
-        let read = |rows, most| LocalRows::read_at_most(&Market::open(&path).unwrap(), rows, most);
+        let read =
+            |rows, most| LocalRows::read_at_most(&MatrixFile::open(&path).unwrap(), rows, most);
         assert!(read(0..1, 2).is_ok() && matches!(read(0..2, 3), Err(Error::Memory(_))));
     }
 

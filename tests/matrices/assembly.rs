@@ -10,7 +10,7 @@ use crate::common::Run;
 type Triplets = Vec<(usize, usize, f64)>;
 
 /// Runs this test again on each number of ranks, where it calls `check`.
-fn on_ranks(counts: &[usize], check: fn(&World) -> Result<()>) {
+pub fn on_ranks(counts: &[usize], check: fn(&World) -> Result<()>) {
     const INSIDE: &str = "KERNWEAVE_TEST_RANK";
     if std::env::var_os(INSIDE).is_some() {
         return check(&World::from_env().unwrap()).unwrap();

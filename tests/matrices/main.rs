@@ -8,6 +8,7 @@ mod assembly;
 mod cases;
 #[path = "../common/mod.rs"]
 mod common;
+mod files;
 mod kernels;
 mod layouts;
 mod products;

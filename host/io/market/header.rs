@@ -1,5 +1,6 @@
 //! The banner and the size line of a Matrix Market file.
 
+use super::amgx::Amgx;
 use crate::error::Result;
 use crate::io::text::{Cursor, Text, quoted};
 use crate::io::unreadable;
@@ -24,6 +25,8 @@ pub(crate) enum Storage {
     Pattern,
     /// A value; the lines go down one column after the other.
     Array,
+    /// A row and a value, of a vector.
+    Indexed,
 }
 
 /// What a file says about itself. The counts are claims: never allocate by them.
@@ -35,25 +38,38 @@ pub(crate) struct Header {
     pub(crate) stored: u64,
     pub(crate) storage: Storage,
     pub(crate) symmetry: Symmetry,
+    pub(super) amgx: Amgx,
+}
+
+/// What the first line says.
+#[derive(Clone, Copy)]
+struct Banner {
+    is_vector: bool,
+    storage: Storage,
+    symmetry: Symmetry,
 }
 
 impl Header {
     /// Reads up to the first entry.
     pub(super) fn read(text: &mut Text) -> Result<Self> {
-        let Some(banner) = text.peek()?.map(parse_banner) else {
+        let remedy = super::remedy(text.path());
+        let Some(banner) = text.peek()?.map(|line| parse_banner(line, remedy)) else {
             return Err(unreadable(text.path(), "the file is empty"));
         };
-        let (storage, symmetry) = banner.map_err(|cause| text.fault(cause))?;
+        let banner = banner.map_err(|cause| text.fault(cause))?;
+        let mut amgx = Amgx::default();
         loop {
             text.advance();
             let Some(mut line) = text.peek()? else {
                 return Err(text.fault("the file is truncated: the size line is missing"));
             };
             if !line.at_end() {
-                let header = parse_size(line, storage, symmetry).map_err(|why| text.fault(why))?;
+                let parse = if banner.is_vector { parse_length } else { parse_size };
+                let header = parse(line, banner).map_err(|why| text.fault(why))?;
                 text.advance();
-                return Ok(header);
+                return Ok(Self { amgx, ..header });
             }
+            amgx.read_comment(line).map_err(|why| text.fault(why))?;
         }
     }
 }
@@ -67,18 +83,22 @@ pub(in crate::io) fn starts_banner(line: &mut Cursor) -> bool {
     }
 }
 
-fn parse_banner(mut line: Cursor) -> Result<(Storage, Symmetry), String> {
+fn parse_banner(mut line: Cursor, remedy: &str) -> Result<Banner, String> {
     if !starts_banner(&mut line) {
-        return Err(format!("not a Matrix Market file: it must start with a line like {BANNER}"));
+        return Err(format!(
+            "not a Matrix Market file: it must start with a line like {BANNER}{remedy}"
+        ));
     }
     let [object, format, field, symmetry] = [(); 4].map(|()| line.word().to_ascii_lowercase());
     let unknown = |what: &str, word: &[u8], known: &str| match word {
         [] => Err(format!("the banner names no {what}; a whole one is {BANNER}")),
         _ => Err(format!("unknown {what} {}; expected {known}", quoted(word))),
     };
-    if object != b"matrix" {
-        return unknown("object", &object, "matrix");
-    }
+    let is_vector = match &object[..] {
+        b"matrix" => false,
+        b"vector" => true,
+        _ => return unknown("object", &object, "matrix or vector"),
+    };
     let storage = match &format[..] {
         b"coordinate" => Storage::Coordinate,
         b"array" => Storage::Array,
@@ -86,6 +106,7 @@ fn parse_banner(mut line: Cursor) -> Result<(Storage, Symmetry), String> {
     };
     let storage = match &field[..] {
         b"real" | b"double" | b"integer" | b"unsigned-integer" => storage,
+        b"pattern" if is_vector => return Err("a vector cannot be a pattern".into()),
         b"pattern" if storage == Storage::Coordinate => Storage::Pattern,
         b"pattern" => return Err("an array cannot be a pattern".into()),
         b"complex" => return Err("complex matrices are not supported, only real ones".into()),
@@ -93,15 +114,42 @@ fn parse_banner(mut line: Cursor) -> Result<(Storage, Symmetry), String> {
     };
     let symmetry = match &symmetry[..] {
         b"general" => Symmetry::General,
+        b"" if is_vector => Symmetry::General,
+        _ if is_vector => return unknown("symmetry", &symmetry, "general"),
         b"symmetric" | b"hermitian" => Symmetry::Symmetric,
         b"skew-symmetric" => Symmetry::Skew,
         _ => return unknown("symmetry", &symmetry, "general, symmetric or skew-symmetric"),
     };
     line.end("five words in the banner")?;
-    Ok((storage, symmetry))
+    Ok(Banner { is_vector, storage, symmetry })
 }
 
-fn parse_size(mut line: Cursor, storage: Storage, symmetry: Symmetry) -> Result<Header, String> {
+/// The size line of a vector: its length, and perhaps its number of entries. Some programs write
+/// the size line of a matrix instead, and then its entries too.
+fn parse_length(
+    line: Cursor,
+    banner @ Banner { storage, symmetry, .. }: Banner,
+) -> Result<Header, String> {
+    let mut words = line.clone();
+    let rows = words.count("length")?;
+    let (storage, stored) = match storage {
+        Storage::Array if words.at_end() => (storage, rows),
+        Storage::Coordinate if words.at_end() => (Storage::Indexed, rows),
+        Storage::Coordinate if words.has_one_word() => {
+            (Storage::Indexed, words.count("number of entries")?)
+        }
+        _ => return parse_size(line, banner),
+    };
+    if rows > MAX_COLUMNS {
+        return Err(format!("{rows} is beyond the limit of 2^50 rows"));
+    }
+    Ok(Header { rows, cols: 1, stored, storage, symmetry, amgx: Amgx::default() })
+}
+
+fn parse_size(
+    mut line: Cursor,
+    Banner { storage, symmetry, .. }: Banner,
+) -> Result<Header, String> {
     let (rows, cols) = (line.count("number of rows")?, line.count("number of columns")?);
     if rows.max(cols) > MAX_COLUMNS {
         return Err(format!("{rows} x {cols} is beyond the limit of 2^50 rows and columns"));
@@ -122,5 +170,5 @@ fn parse_size(mut line: Cursor, storage: Storage, symmetry: Symmetry) -> Result<
         line.end("rows, columns and entries in the size line")?;
         stored
     };
-    Ok(Header { rows, cols, stored, storage, symmetry })
+    Ok(Header { rows, cols, stored, storage, symmetry, amgx: Amgx::default() })
 }

@@ -1,17 +1,20 @@
 //! A streaming reader of Matrix Market files.
 
+mod amgx;
 mod header;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use self::amgx::Appendix;
 pub(super) use self::header::starts_banner;
 pub(crate) use self::header::{Header, Storage, Symmetry};
 use super::text::{Batch, Cursor, Text};
 use super::unreadable;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A row, a column and a value, counted from 0.
 pub(crate) type Entry = (u64, u64, f64);
@@ -20,14 +23,17 @@ pub(crate) type Entry = (u64, u64, f64);
 pub(crate) struct Market {
     pub(crate) header: Header,
     path: PathBuf,
-    /// The first pass goes on where the header ended, so that a pipe can be read too.
+    /// The entries are read from where the header ended, so that a pipe can be read too.
     unread: Mutex<Option<Text>>,
 }
 
 impl Market {
     /// Reads the header of a plain or gzipped file.
     pub(crate) fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_text(Text::open(path.as_ref())?).map_err(name_the_kind)
+        let path = path.as_ref();
+        let expected = "a matrix must be Matrix Market text, plain or gzipped, or a file from \
+                        `scipy.sparse.save_npz`";
+        Self::from_text(Text::open(path, &format!("{expected}{}", remedy(path)))?)
     }
 
     pub(super) fn from_text(mut text: Text) -> Result<Self> {
@@ -39,21 +45,56 @@ impl Market {
         &self.path
     }
 
+    pub(super) fn has_rhs(&self) -> bool {
+        self.header.amgx.has_rhs
+    }
+
     /// Shows `visit` the entries in the order of the file, without those that a symmetry implies.
-    /// Duplicates are not summed. Each call is one pass over the file.
-    pub(crate) fn for_each_batch(
+    /// Duplicates are not summed. Returns the part `rows` of the right-hand side, if there is one.
+    ///
+    /// # Panics
+    /// If it is called twice.
+    pub(super) fn read(
         &self,
+        rows: Range<u64>,
         mut visit: impl FnMut(&[Entry]) -> Result<()> + Send,
-    ) -> Result<()> {
-        let (header, text) = (self.header, self.entries()?);
+    ) -> Result<Option<Vec<f64>>> {
+        let text = self.unread.lock().expect("taking cannot panic").take();
+        let text = text.expect("a file is read once");
+        let header = self.header;
         let mut tally = Tally { declared: header.stored, seen: 0 };
+        let mut appendix = Appendix::new(header.amgx, header.rows, rows);
+        let mut entries = Vec::new();
         if header.storage == Storage::Array {
             let mut places = array_places(header);
-            let mut entries = Vec::new();
             text.for_each_batch(parse_value, |batch| {
                 tally.count(batch)?;
                 entries.clear();
                 entries.extend(batch.records.iter().zip(&mut places).map(|(&v, (i, j))| (i, j, v)));
+                visit(&entries)
+            })?;
+        } else if header.amgx.vectors() > 0 {
+            let parse = |line: &mut Cursor| match line.has_one_word() {
+                true => parse_value(line).map(Line::Value),
+                false => parse_entry(line, &header).map(Line::Entry),
+            };
+            text.for_each_batch(parse, |batch| {
+                entries.clear();
+                for (record, line) in batch.records.iter().enumerate() {
+                    match (line, tally.seen + entries.len() as u64 == tally.declared) {
+                        (&Line::Entry(entry), false) => entries.push(entry),
+                        (&Line::Value(value), true) => appendix.push(value),
+                        (Line::Entry(_), true) => return Err(batch.fault(record, tally.surplus())),
+                        (Line::Value(_), false) => {
+                            let cause = format!(
+                                "a lone value comes before all {} entries have",
+                                tally.declared
+                            );
+                            return Err(batch.fault(record, cause));
+                        }
+                    }
+                }
+                tally.seen += entries.len() as u64;
                 visit(&entries)
             })?;
         } else {
@@ -63,38 +104,32 @@ impl Market {
                 |batch| tally.count(batch).and_then(|()| visit(batch.records)),
             )?;
         }
-        tally.finish().map_err(|cause| unreadable(&self.path, cause))
-    }
-
-    /// The text from the first entry on.
-    fn entries(&self) -> Result<Text> {
-        if let Some(text) = self.unread.lock().expect("taking cannot panic").take() {
-            return Ok(text);
-        }
-        let mut text = Text::open(&self.path)?;
-        if Header::read(&mut text)? != self.header {
-            return Err(unreadable(&self.path, "the file changed while it was being read"));
-        }
-        Ok(text)
+        tally.finish().and(appendix.finish()).map_err(|cause| unreadable(&self.path, cause))
     }
 }
 
-/// Says what to do with a file whose first line is wrong, if its name tells what it is.
-fn name_the_kind(error: Error) -> Error {
-    let Error::Read { path, line: Some(1), .. } = &error else { return error };
+/// A line of a file that has vectors after its entries.
+enum Line {
+    Entry(Entry),
+    Value(f64),
+}
+
+/// What to do with a file that is no Matrix Market, if its name tells what it is.
+fn remedy(path: &Path) -> &'static str {
     let name = path.to_string_lossy().to_lowercase();
-    let what_to_do = match name.trim_end_matches(".gz").rsplit_once('.').unwrap_or_default().1 {
-        "tar" | "tgz" | "zip" | "bz2" | "xz" | "zst" | "7z" => "unpack it, and name the .mtx file",
-        "npz" | "npy" | "mat" | "h5" | "csv" | "hb" | "rb" | "rua" | "rsa" => {
-            "convert it, for example with scipy.io.mmwrite"
+    match name.trim_end_matches(".gz").rsplit_once('.').unwrap_or_default().1 {
+        "tar" | "tgz" | "zip" | "bz2" | "xz" | "zst" | "7z" => {
+            "; unpack it, and name the .mtx file"
         }
-        _ => return error,
-    };
-    unreadable(path, format!("not a Matrix Market file, plain or gzipped; {what_to_do}"))
+        "npy" | "mat" | "h5" | "csv" | "hb" | "rb" | "rua" | "rsa" => {
+            "; convert it, for example with scipy.io.mmwrite"
+        }
+        _ => "",
+    }
 }
 
 /// A line that holds one number.
-pub(super) fn parse_value(line: &mut Cursor) -> Result<f64, String> {
+fn parse_value(line: &mut Cursor) -> Result<f64, String> {
     let value = line.value()?;
     line.end("one number a line")?;
     Ok(value)
@@ -102,25 +137,29 @@ pub(super) fn parse_value(line: &mut Cursor) -> Result<f64, String> {
 
 #[inline(always)]
 fn parse_entry(line: &mut Cursor, header: &Header) -> Result<Entry, String> {
-    let (row, col) = (line.count("row index")?, line.count("column index")?);
+    let base = u64::from(!header.amgx.counts_from_zero);
+    let row = line.count("row index")?;
+    let col = if header.storage == Storage::Indexed { base } else { line.count("column index")? };
     let (value, fields) = match header.storage {
         Storage::Pattern => (1.0, "a row and a column in a pattern"),
+        Storage::Indexed => (line.value()?, "a row and a value in a vector"),
         _ => (line.value()?, "a row, a column and a value"),
     };
     line.end(fields)?;
-    let (i, j) = (row.wrapping_sub(1), col.wrapping_sub(1));
+    let (i, j) = (row.wrapping_sub(base), col.wrapping_sub(base));
     if i >= header.rows || j >= header.cols {
         return Err(out_of_range(row, col, header));
     }
     if header.symmetry == Symmetry::Skew && i == j && value != 0.0 {
-        return Err(format!("({0}, {0}) must be 0 in a skew-symmetric matrix", i + 1));
+        return Err(format!("({row}, {row}) must be 0 in a skew-symmetric matrix"));
     }
     Ok((i, j, value))
 }
 
 #[cold]
-fn out_of_range(row: u64, col: u64, Header { rows, cols, .. }: &Header) -> String {
-    let hint = if row.min(col) == 0 { "; indices start at 1" } else { "" };
+fn out_of_range(row: u64, col: u64, Header { rows, cols, amgx, .. }: &Header) -> String {
+    let hint =
+        if row.min(col) == 0 && !amgx.counts_from_zero { "; indices start at 1" } else { "" };
     format!("index out of range: ({row}, {col}) in a {rows} x {cols} matrix{hint}")
 }
 
@@ -147,11 +186,14 @@ impl Tally {
     fn count<T>(&mut self, batch: &Batch<T>) -> Result<()> {
         let room = self.declared - self.seen;
         if batch.records.len() as u64 > room {
-            let cause = format!("more entries than declared: the size line has {}", self.declared);
-            return Err(batch.fault(room as usize, cause));
+            return Err(batch.fault(room as usize, self.surplus()));
         }
         self.seen += batch.records.len() as u64;
         Ok(())
+    }
+
+    fn surplus(&self) -> String {
+        format!("more entries than declared: the size line has {}", self.declared)
     }
 
     fn finish(self) -> Result<(), String> {

@@ -49,6 +49,10 @@ struct Dictionary {
 }
 
 impl Header {
+    pub(in crate::io) fn is_text(&self) -> bool {
+        matches!(self.dtype.kind, b'S' | b'U')
+    }
+
     /// Reads the start of a file of `len` bytes, and checks that the values fill the rest.
     pub(in crate::io) fn read(file: &mut impl Read, len: u64) -> Result<Self, String> {
         let mut raw = Vec::new();
@@ -100,6 +104,7 @@ fn parse_type(descr: &str) -> Option<(Dtype, bool)> {
     let (kind, size) = plain.split_at_checked(1)?;
     let size = match (kind, usize::from(size.parse::<u16>().ok()?)) {
         ("f", size @ (4 | 8)) | ("i" | "u", size @ (1 | 2 | 4 | 8)) | ("b", size @ 1) => size,
+        ("S", letters) => letters,
         ("U", letters) => 4 * letters,
         _ => return None,
     };

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 pub(super) use self::header::{Header, MAGIC, head, tuple};
 use super::array::{CHUNK, Dtype, Element, Region};
 use super::unreadable;
+use crate::comm::note_progress;
 use crate::error::Result;
 
 /// An array on disk whose header has been read.
@@ -55,7 +56,7 @@ impl Npy {
             let (found, needed) = (tuple(self.shape()), tuple(needed));
             let cause = format!("the array has the shape {found}, but {needed} is needed");
             return Err(unreadable(&self.path, cause));
-        } else if self.header.dtype.kind == b'U' {
+        } else if self.header.is_text() {
             return Err(unreadable(&self.path, "the array holds text, not numbers"));
         }
         Ok(())
@@ -101,6 +102,7 @@ impl Npy {
             let (offset, bytes) = (first * dtype.size as u64, &mut buffer[..len * dtype.size]);
             self.file.seek_relative((offset - position) as i64).map_err(fail)?;
             self.file.read_exact(bytes).map_err(fail)?;
+            note_progress();
             position = offset + bytes.len() as u64;
             observe(offset, bytes);
             if dtype == T::DTYPE && !big_endian && !fortran_order {
@@ -133,7 +135,7 @@ fn significant(shape: &[u64]) -> &[u64] {
 
 /// One stored number as a `T`, if it fits.
 #[inline]
-fn convert<T: Element>(dtype: Dtype, big_endian: bool, item: &[u8]) -> Option<T> {
+pub(super) fn convert<T: Element>(dtype: Dtype, big_endian: bool, item: &[u8]) -> Option<T> {
     let push = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
     let bits = if big_endian { item.iter().fold(0, push) } else { item.iter().rfold(0, push) };
     let unused = 64 - 8 * dtype.size;

@@ -9,6 +9,7 @@ use super::digits;
 /// A position in text that ends with a newline. Only `next_line` moves past the end of a line.
 ///
 /// Failures are causes without a place: the caller knows the file and the line.
+#[derive(Clone)]
 pub(in crate::io) struct Cursor<'a> {
     rest: &'a [u8],
 }
@@ -44,11 +45,6 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Whether a word follows that starts with a letter, and is no name of a number such as `NaN`.
-    pub(in crate::io) fn is_at_a_heading(&mut self) -> bool {
-        self.skip_blanks().is_ascii_alphabetic() && number(Self::new(self.rest).word()).is_none()
-    }
-
     /// Fails unless the line is at its end; `expected` says what it should have held.
     #[inline(always)]
     pub(in crate::io) fn end(&mut self, expected: &str) -> Result<(), String> {
@@ -58,6 +54,12 @@ impl<'a> Cursor<'a> {
     #[cold]
     fn surplus(&mut self, expected: &str) -> String {
         format!("expected only {expected}, but {} follows", quoted(self.word()))
+    }
+
+    /// Whether the line holds one more word, and no more.
+    pub(in crate::io) fn has_one_word(&self) -> bool {
+        let mut rest = Self::new(self.rest);
+        rest.field("").is_ok() && rest.at_end()
     }
 
     /// The bytes up to the next blank; none at the end of the line.
@@ -123,17 +125,7 @@ impl<'a> Cursor<'a> {
             self.take(len);
             return Ok(value);
         }
-        let word = self.field("value")?;
-        let fault = match number(&plain_cell(word)) {
-            Some(value) if value.is_finite() => return Ok(value),
-            Some(_) if word.iter().any(u8::is_ascii_digit) => "is too large for f64",
-            Some(_) => "is not finite",
-            None if word.contains(&b',') => {
-                "is not a number; write a decimal point, and blanks between numbers"
-            }
-            None => "is not a number",
-        };
-        Err(format!("the value {} {fault}", quoted(word)))
+        value_of(self.field("value")?)
     }
 
     /// The next word, which a comment may follow directly.
@@ -162,9 +154,26 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// The finite number that a whole word spells.
+pub(super) fn value_of(word: &[u8]) -> Result<f64, String> {
+    let fault = match number(&plain_cell(word)) {
+        Some(value) if value.is_finite() => return Ok(value),
+        Some(_) if word.iter().any(u8::is_ascii_digit) => "is too large for f64",
+        Some(_) => "is not finite",
+        None if word.contains(&b',') => {
+            "is not a number; write a decimal point, and blanks between numbers"
+        }
+        None if word.windows(3).any(|three| three == b"***") => {
+            "is not a number; Fortran writes stars for one that does not fit its format"
+        }
+        None => "is not a number",
+    };
+    Err(format!("the value {} {fault}", quoted(word)))
+}
+
 /// Whether `text` starts with what a spreadsheet writes in place of a number, which is no comment.
 #[cold]
-fn is_failed_cell(text: &[u8]) -> bool {
+pub(super) fn is_failed_cell(text: &[u8]) -> bool {
     let cells = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
     cells.iter().any(|cell| text.starts_with(cell.as_bytes()))
 }
@@ -181,7 +190,7 @@ fn plain_cell(word: &[u8]) -> Cow<'_, [u8]> {
 
 /// A number as C or Fortran prints it. Fortran has `D` and `Q` for `E`, and drops the letter
 /// before an exponent of three digits: `0.5-100`.
-fn number(word: &[u8]) -> Option<f64> {
+pub(super) fn number(word: &[u8]) -> Option<f64> {
     let (value, len) = fast_float2::parse_partial(word).ok()?;
     let (mantissa, rest) = word.split_at(len);
     let exponent = match rest {
@@ -193,9 +202,17 @@ fn number(word: &[u8]) -> Option<f64> {
     fast_float2::parse([mantissa, b"e", exponent].concat()).ok()
 }
 
+/// Whether there are control characters that no text has.
+pub(super) fn is_binary(bytes: &[u8]) -> bool {
+    bytes.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+}
+
 /// A word of a file, made safe and short enough for a message.
 pub(in crate::io) fn quoted(word: &[u8]) -> String {
     const SHOWN: usize = 40;
+    if is_binary(word) || str::from_utf8(word).is_err() {
+        return "(bytes that are not text)".into();
+    }
     let shown = String::from_utf8_lossy(&word[..word.len().min(SHOWN)]);
     let shown = shown.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'");
     format!("`{shown}{}`", if word.len() > SHOWN { "..." } else { "" })

@@ -2,6 +2,8 @@
 
 mod cursor;
 mod digits;
+mod list;
+mod words;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,8 +16,10 @@ use flate2::bufread::MultiGzDecoder;
 use memchr::{memchr, memchr2, memrchr};
 use rayon::prelude::*;
 
+use self::cursor::is_binary;
 pub(super) use self::cursor::{Cursor, quoted};
-use super::{bad_line, unreadable};
+pub(super) use self::list::read_list;
+use super::{bad_line, input, unreadable};
 use crate::error::{Error, Result};
 
 /// The most bytes in a line.
@@ -27,7 +31,17 @@ const BLOCK: usize = 1 << 17;
 /// The threads meet after this many blocks, which bounds those that wait for their turn.
 const ROUND: usize = 128;
 
+/// The bytes at the start of a file that tell text from binary data.
+const SNIFFED: usize = 512;
+
 const SOUND: &str = "no other thread has panicked";
+
+/// Whether a file starts with `magic`. A pipe is not looked into, because it would lose those bytes.
+pub(super) fn starts_with(path: &Path, magic: &[u8]) -> bool {
+    let mut start = vec![0; magic.len()];
+    let mut look = || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    path.is_file() && look() && start == magic
+}
 
 /// A text file, read once from its start to its end.
 pub(super) struct Text {
@@ -59,14 +73,28 @@ impl Stop {
 }
 
 impl Text {
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    /// Refuses a binary file, and says that it `expected` something else.
+    pub(super) fn open(path: &Path, expected: &str) -> Result<Self> {
         let fail = |error| unreadable(path, error);
-        let mut file = BufReader::with_capacity(BLOCK / 4, File::open(path).map_err(fail)?);
+        let mut file = BufReader::with_capacity(BLOCK / 4, input::open(path)?);
         let gzipped = file.fill_buf().map_err(fail)?.starts_with(b"\x1f\x8b");
         let bytes: Box<dyn Read + Send> =
             if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Self { path: path.into(), reader: Box::new(text), ahead: Vec::new(), taken: 0, line: 0 })
+        let reader = Box::new(text);
+        let mut text = Self { path: path.into(), reader, ahead: Vec::new(), taken: 0, line: 0 };
+        text.read_block().map_err(|stop| stop.into_error(path, 1))?;
+        let lines = text.ahead[..text.ahead.len().min(SNIFFED)].split(|&byte| byte == b'\n');
+        let is_comment = |line: &&[u8]| matches!(line.trim_ascii_start(), [b'%' | b'#', ..]);
+        if lines.filter(|line| !is_comment(line)).any(is_binary) {
+            return Err(unreadable(path, format!("the file is binary, but {expected}")));
+        }
+        Ok(text)
+    }
+
+    /// The start of a file of which nothing has been handed out, however long its first line is.
+    pub(super) fn start(&self) -> Cursor<'_> {
+        Cursor::new(self.ahead.trim_ascii_start())
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -160,17 +188,24 @@ impl Text {
             } else if newline.is_some() {
                 return Ok(());
             }
-            self.ahead.drain(..std::mem::take(&mut self.taken));
-            self.ahead.reserve(BLOCK);
-            let (old, mut block) = (self.ahead.len(), self.reader.by_ref().take(BLOCK as u64));
-            if block.read_to_end(&mut self.ahead).map_err(Stop::Io)? == 0 {
+            if !self.read_block()? {
                 if !self.ahead.is_empty() {
                     self.ahead.push(b'\n');
                 }
                 return Ok(());
             }
-            regularise(&mut self.ahead[old.saturating_sub(1)..]);
         }
+    }
+
+    /// Drops what has been handed out and reads on, unless nothing is left.
+    fn read_block(&mut self) -> Result<bool, Stop> {
+        self.ahead.drain(..std::mem::take(&mut self.taken));
+        self.ahead.reserve(BLOCK);
+        let old = self.ahead.len();
+        let mut block = self.reader.by_ref().take(BLOCK as u64);
+        let count = block.read_to_end(&mut self.ahead).map_err(Stop::Io)?;
+        regularise(&mut self.ahead[old.saturating_sub(1)..]);
+        Ok(count > 0)
     }
 }
 
