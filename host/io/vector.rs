@@ -186,6 +186,8 @@ mod tests {
             ("1,000.5\n2,000.5\n", 2, "thousands"),
             ("1 000\n2 000\n", 2, "more values"),
             ("1.234.567\n", 2, "not a number"),
+            (",b\n0,\n1,\n", 2, "line 2: the cell beside the index is empty"),
+            ("0,1.5\n1,\n", 3, "line 2: the cell beside the index is empty"),
             ("1,,3\n", 2, "line 1: a cell between two values is empty"),
             ("1 0.5\n2 0.5\n", 4, "2 values beside its index"),
             (",b\n1,0.5\n0,0.5\n", 2, "counts up"),

@@ -106,7 +106,7 @@ impl List {
                 self.line.gap += 1;
                 self.line.is_gap_tight = is_tight;
             }
-            Token::LineEnd => self.end_line(),
+            Token::LineEnd => self.end_line()?,
         }
         Ok(())
     }
@@ -165,25 +165,33 @@ impl List {
         if at / 2 > self.len { Err(self.miscount()) } else { Ok(()) }
     }
 
-    fn end_line(&mut self) {
+    fn end_line(&mut self) -> Result<(), String> {
         let line = std::mem::take(&mut self.line);
         if line.is_heading {
             self.heading = Some(line);
         } else if line.width > 0 {
-            if self.filled_lines == 0 {
+            let expects_pair = self.indexed_lines == self.filled_lines
+                && (self.filled_lines > 0 || self.has_heading_of_cells());
+            if expects_pair && line.has_index && line.width == 1 && line.gap > 0 {
+                return Err("the cell beside the index is empty".into());
+            } else if self.filled_lines == 0 {
                 self.first_width = line.width;
             }
             self.filled_lines += 1;
             self.indexed_lines += u64::from(line.has_index && line.width == 2);
         }
+        Ok(())
+    }
+
+    fn has_heading_of_cells(&self) -> bool {
+        self.heading.as_ref().is_some_and(|heading| heading.has_separator)
     }
 
     /// Whether it is a column beside an index. `0,5` above `1,5`, or `1 000` above `2 000`, may be
     /// one number each, unless a heading shows two cells.
     fn has_index(&self) -> bool {
-        let has_cells = self.heading.as_ref().is_some_and(|heading| heading.has_separator);
-        let is_doubtful =
-            self.doubtful_commas + self.doubtful_blanks == self.filled_lines && !has_cells;
+        let doubtful = self.doubtful_commas + self.doubtful_blanks;
+        let is_doubtful = doubtful == self.filled_lines && !self.has_heading_of_cells();
         let is_column = self.filled_lines > 1 || self.len == 1;
         is_column
             && self.filled_lines > 0
@@ -245,7 +253,8 @@ impl List {
 
 /// Whether a word is text, and not a number, a broken one or the mark of a missing one.
 fn is_name(word: &[u8]) -> bool {
-    let is_missing = ["NA", "N/A", "None", "null"].iter().any(|mark| mark.as_bytes() == word);
+    let marks = ["NA", "N/A", "None", "null"];
+    let is_missing = marks.iter().any(|mark| mark.as_bytes().eq_ignore_ascii_case(word));
     let text = String::from_utf8_lossy(word);
     let starts_as_name = text.starts_with(|first: char| first.is_alphabetic() || first == '_');
     starts_as_name && !is_missing && number(word).is_none()
