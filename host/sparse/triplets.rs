@@ -102,12 +102,21 @@ impl LocalRows {
     /// Checks the whole file, and keeps the rows in `range` unless they have over `most` entries.
     pub(crate) fn read_at_most(file: &MatrixFile, range: Range<u64>, most: u64) -> Result<System> {
         let mut builder = Self::builder(range.clone());
+        let mut mirrored = Vec::new();
         let rhs = file.read(range, |entries| {
             let given = entries.iter().map(|&(i, j, value)| (Place::given(i, j), value));
-            match file.symmetry {
-                Symmetry::General => builder.extend(given),
-                Symmetry::Symmetric => builder.extend(mirrored(given, 1.0)),
-                Symmetry::Skew => builder.extend(mirrored(given, -1.0)),
+            if file.symmetry == Symmetry::General {
+                builder.extend(given);
+            } else {
+                let sign = if file.symmetry == Symmetry::Skew { -1.0 } else { 1.0 };
+                for (place @ Place { row, column, .. }, value) in given {
+                    mirrored.push((place, value));
+                    if row != column {
+                        let image = Place { row: column, column: row, is_mirrored: true };
+                        mirrored.push((image, sign * value));
+                    }
+                }
+                builder.extend(mirrored.drain(..));
             }
             if builder.kept > most {
                 return Err(Error::Memory(format!(
@@ -131,18 +140,6 @@ impl LocalRows {
         let rows = builder.sort().map_err(|clash| unreadable(file.path(), cause(clash)))?;
         Ok(System { rows, rhs })
     }
-}
-
-/// Each entry, followed by `sign` times its mirror image.
-fn mirrored(
-    given: impl Iterator<Item = (Place, f64)>,
-    sign: f64,
-) -> impl Iterator<Item = (Place, f64)> {
-    given.flat_map(move |(place, value)| {
-        let image = Place { row: place.column, column: place.row, is_mirrored: true };
-        let count = if place.row == place.column { 1 } else { 2 };
-        [(place, value), (image, sign * value)].into_iter().take(count)
-    })
 }
 
 impl RowSource for LocalRows {
