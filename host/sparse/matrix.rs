@@ -99,7 +99,7 @@ impl<T: Float> Matrix<T> {
         let (call, base) =
             (self.call("new values for a matrix", Location::caller()), entries.base());
         self.layout.runtime.settle(call)?;
-        let source = self.layout.runtime.machine().comm.agree(call, entries.open(&self.layout))?;
+        let source = entries.open(&self.layout)?;
         self.stored.refill::<T>(&self.layout, call, (&*source, base))?;
         self.profile = Profile::of(self)?;
         Ok(())
