@@ -52,7 +52,8 @@ fn line(values: &'static [f64]) -> Vec<Element> {
 /// The Laplacian on 6 x 6 inner nodes, by a lower and an upper right triangle for each square.
 fn triangles() -> Vec<Element> {
     let values = &[1.0, -0.5, -0.5, -0.5, 0.5, 0.0, -0.5, 0.0, 0.5];
-    let node = |x: usize, y: usize| (x % 7 > 0 && y % 7 > 0).then(|| 6 * (y - 1) + x - 1);
+    let is_inner = |x: usize| (1..7).contains(&x);
+    let node = |x: usize, y: usize| (is_inner(x) && is_inner(y)).then(|| 6 * (y - 1) + x - 1);
     let square = |x, y| {
         [node(x, y), node(x + 1, y + 1)]
             .map(|corner| Element(vec![corner, node(x + 1, y), node(x, y + 1)], values))
