@@ -2,6 +2,7 @@
 
 use core::fmt::{Debug, Display, LowerExp};
 use core::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use core::panic::RefUnwindSafe;
 
 use crate::Number;
 use crate::math::Portable;
@@ -19,6 +20,7 @@ pub trait Float:
     + Display
     + LowerExp
     + PartialOrd
+    + RefUnwindSafe
     + Neg<Output = Self>
     + Add<Output = Self>
     + Sub<Output = Self>

@@ -100,6 +100,9 @@ fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     assert!(modules.len() >= at_least, "{} entries", modules.len());
     let (source, ptxas) = (folder.path().join("entry.ptx"), std::env::var_os("KERNWEAVE_PTXAS"));
     for (text, name) in modules {
+        // A launch may start before the one before it has written its fields.
+        let has_matrix = ["matvec", "diagonal", "segment"].iter().any(|part| name.contains(part));
+        assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
         std::fs::write(&source, &text).unwrap();
         let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
         command

@@ -93,7 +93,7 @@ impl Entry<'_> {
 
     pub fn load_scalar(&mut self, var: usize) -> Value {
         let address = self.words(var).remove(0);
-        self.text.load("ld.global", &address, self.routine.vars[var].width())
+        self.text.load(&address, self.routine.vars[var].width())
     }
 
     pub fn load_gate(&mut self) -> String {

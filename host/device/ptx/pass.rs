@@ -162,9 +162,8 @@ impl Entry<'_> {
         for (point, values) in points.iter_mut().enumerate() {
             for ((var, value), ramp) in routine.vars.iter().zip(values).zip(&ramps) {
                 match *var {
-                    Var::Field { width, load: true, store } => {
-                        let load = if store { "ld.global" } else { "ld.global.nc" };
-                        *value = self.text.load(load, &ramp[point], width);
+                    Var::Field { width, load: true, .. } => {
+                        *value = self.text.load(&ramp[point], width);
                     }
                     Var::Place(_) | Var::Ramp => *value = vec![ramp[point].clone()],
                     _ => {}

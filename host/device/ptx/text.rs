@@ -75,12 +75,13 @@ impl Text {
         to.iter().zip(from).for_each(|(to, from)| emit!(self, "mov.b64 {to}, {from};"));
     }
 
-    /// `load` is the instruction without its type.
-    pub fn load(&mut self, load: &str, address: &str, width: Width) -> Value {
+    /// Never `ld.global.nc`, which is only for what nothing writes from the launch's start on. On
+    /// Hopper that start comes before the end of the launch before.
+    pub fn load(&mut self, address: &str, width: Width) -> Value {
         let (unit, mut words) = (width.align.min(8), Value::new());
         for offset in (0..width.size).step_by(unit) {
             let (place, bits) = (format!("[{address}+{offset}]"), 8 * unit);
-            let part = self.wide(&format!("{load}.u{bits}"), &[&place]);
+            let part = self.wide(&format!("ld.global.u{bits}"), &[&place]);
             match words.get(offset / 8) {
                 Some(word) => {
                     emit!(self, "bfi.b64 {word}, {part}, {word}, {}, {bits};", offset % 8 * 8)

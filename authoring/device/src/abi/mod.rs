@@ -11,7 +11,7 @@ mod words;
 
 pub use kinds::{Address, AddressMut, Param, Read, Table, TableMut, Update, Write};
 pub use words::{Results, Words, prefetch};
-pub(crate) use words::{load, load_once};
+pub(crate) use words::{load, load_fixed, load_once};
 
 pub use crate::math::Portable;
 pub use crate::reduce::accumulator::{Accumulator, Codec, Operation, Type};

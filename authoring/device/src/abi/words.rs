@@ -175,9 +175,12 @@ macro_rules! loads {
 }
 
 loads! {
-    /// Reads memory that nothing writes while the kernel runs, which lets the GPU's assembler share
-    /// one load between neighbouring points.
-    load "ld.global.nc";
+    /// Reads memory that this launch does not write, which lets the GPU's assembler share one load
+    /// between neighbouring points. The launch before may have begun to write it after this one
+    /// began, so it must not take the non-coherent path.
+    load "ld.global";
+    /// Reads memory that no launch writes: a matrix.
+    load_fixed "ld.global.nc";
     /// The same for what a pass reads only once, and the caches should give up first.
     load_once "ld.global.cs.nc";
 }

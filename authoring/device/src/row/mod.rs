@@ -10,7 +10,7 @@ pub use runs::dot_rows;
 pub use shared::SHARED_BYTES_A_THREAD;
 
 use crate::Float;
-use crate::abi::{Arg, Kind, Role, Words, load, load_once};
+use crate::abi::{Arg, Kind, Role, Words, load, load_fixed, load_once};
 
 /// The most diagonals of a banded matrix.
 pub const MAX_BANDS: usize = 32;
@@ -146,13 +146,15 @@ impl<T: Float> Row<T> {
     #[inline(always)]
     fn span(&self, i: usize) -> (usize, usize) {
         // SAFETY: `starts` has an item for each row or slice, and one more.
-        unsafe { (load(self.starts.add(i)) as usize, load(self.starts.add(i + 1)) as usize) }
+        unsafe {
+            (load_fixed(self.starts.add(i)) as usize, load_fixed(self.starts.add(i + 1)) as usize)
+        }
     }
 
     #[inline(always)]
     fn entry(&self, entry: usize) -> (Column, T) {
         // SAFETY: the number comes from `starts`.
-        unsafe { (Column(load(self.columns.add(entry))), load(self.values.add(entry))) }
+        unsafe { (Column(load_fixed(self.columns.add(entry))), load_fixed(self.values.add(entry))) }
     }
 
     /// The same, where the warp takes whole cache lines and will not need them again.
