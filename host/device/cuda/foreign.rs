@@ -9,17 +9,23 @@ use super::driver::{NOT_READY, Outcome, cu};
 use crate::device::Span;
 use crate::error::Result;
 
+/// The driver refuses ordinary host memory, and everything if nobody has started it.
+fn ask(attribute: Attribute, address: u64) -> Outcome<u32> {
+    let mut answer = 0_u32;
+    // SAFETY: the attributes asked for are 32 bits wide, and the driver does not follow the address.
+    unsafe { cu!(cuPointerGetAttribute((&raw mut answer).cast(), attribute, address))? };
+    Ok(answer)
+}
+
+/// Whether an address is in device memory or in pinned host memory.
+pub(super) fn is_known_to_the_driver(address: u64) -> bool {
+    ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).is_ok()
+}
+
 /// The GPU whose memory holds an address, unless it is the host's.
 pub(crate) fn gpu_holding(address: u64) -> Option<usize> {
-    let ask = |attribute| -> Outcome<u32> {
-        let mut answer = 0_u32;
-        // SAFETY: both attributes are 32 bits wide, and the driver does not follow the address.
-        unsafe { cu!(cuPointerGetAttribute((&raw mut answer).cast(), attribute, address))? };
-        Ok(answer)
-    };
-    // The driver refuses ordinary host memory, and everything if nobody has started it.
-    let kind = ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE).ok()?;
-    let ordinal = ask(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL).ok()?;
+    let kind = ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).ok()?;
+    let ordinal = ask(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address).ok()?;
     (kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32).then_some(ordinal as usize)
 }
 

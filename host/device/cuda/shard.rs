@@ -11,6 +11,7 @@ use kernweave_device::abi::fold::MOST_BLOCKS;
 
 use super::card::{Card, Function};
 use super::driver::{Event, NOT_READY, Outcome, Stream, cu, get};
+use super::foreign::is_known_to_the_driver;
 use super::queue::{self, Queue};
 use crate::device::ptx::{CONTROL_BYTES, Variant, Walk};
 use crate::device::{
@@ -161,9 +162,18 @@ impl Device for Shard {
     }
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
+        const PIECE: usize = 4 << 20;
         // SAFETY: the caller's promise. The driver has read pageable memory when it returns.
         self.in_order(|stream| unsafe {
-            cu!(cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), stream))
+            let send = |to, pageable: &[u8]| {
+                cu!(cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), pageable.len(), stream))
+            };
+            if !is_known_to_the_driver(bytes.as_ptr() as u64) {
+                return send(to, bytes);
+            }
+            // It would read pinned memory only when the stream gets there.
+            let mut pieces = (to..).step_by(PIECE).zip(bytes.chunks(PIECE));
+            pieces.try_for_each(|(to, piece)| send(to, &Vec::from(piece)))
         })
     }
 
