@@ -48,14 +48,15 @@ pub fn square_root<T: Float>(a: &T) -> T {
     Float::sqrt(*a)
 }
 
+/// Unlike `f64::max`, this keeps a NaN.
 #[kernel]
 pub fn larger<T: Float>(a: &T, b: &T) -> T {
-    (*a).max(*b)
+    if *b > *a || b.is_nan() { *b } else { *a }
 }
 
 #[kernel]
 pub fn smaller<T: Float>(a: &T, b: &T) -> T {
-    (*a).min(*b)
+    if *b < *a || b.is_nan() { *b } else { *a }
 }
 
 #[kernel]
