@@ -5,11 +5,6 @@ use core::array::from_fn;
 use kernweave_device::abi::{Accumulator, Codec};
 use kernweave_device::{Across, Float, Index, Line, LineMut, kernel};
 
-#[kernel]
-pub fn constant<T: Float>(value: T) -> T {
-    value
-}
-
 /// Mirrors a value about that on the wall.
 #[kernel]
 pub fn reflect<T: Float>(value: &mut T, wall: T) {

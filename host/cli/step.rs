@@ -12,7 +12,7 @@ use super::{Compute, Precision, count, output};
 use crate::io::has_extension;
 use crate::io::place::is_same_file;
 use crate::models::{Equation, Model, Start, Walls, word};
-use crate::{Error, Float, Result, World, max, when};
+use crate::{Error, Float, Result, World, max};
 
 /// The steps between two moves of the progress bar double until they take this long.
 const REFRESH: Duration = Duration::from_millis(100);
@@ -167,9 +167,10 @@ fn advance<T: Float>(world: &World, model: &mut Model<T>, flags: &Flags) -> Resu
     if world.0.machine().is_resident() {
         // A GPU compiles what is queued behind a closed gate, so the clock starts with that done.
         // A field gets its halo when a stencil first reads it, so the first steps differ.
-        when(world.scalar(0), || (0..4).try_for_each(|_| model.step()));
-        // The end of a loop is a kernel too.
-        model.run(0)?;
+        world.replay_at(1, std::panic::Location::caller(), &mut || {
+            crate::stop_if(world.scalar(1), 1);
+            (0..4).try_for_each(|_| model.step())
+        })?;
     }
     world.sync()?;
     // Several ranks would have to agree on where to pause, and a launcher hides the terminal.

@@ -123,11 +123,6 @@ impl Comm {
         Ok(())
     }
 
-    /// Waits until all ranks are in this call.
-    pub fn meet(&self, call: Call) -> Result<()> {
-        if self.is_watched() { self.lockstep::<Most>(call, Kind::Meet, &mut []) } else { Ok(()) }
-    }
-
     /// Gives every rank the bytes of `root`.
     pub fn broadcast(&self, call: Call, root: usize, bytes: &mut [u8]) -> Result<()> {
         let kind = Kind::Broadcast { root, bytes: bytes.len() };

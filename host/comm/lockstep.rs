@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
-use super::collective::Kind;
+use super::collective::{Kind, Most};
 use super::frame::{Frame, Merge};
 use super::message::FRAME;
 use super::state::{Cause, Need};
@@ -123,6 +123,15 @@ impl<R: Merge> Awaited for Doubling<'_, R> {
 }
 
 impl Comm {
+    /// Waits until all ranks are in this call, and returns whether all have given the same word.
+    pub fn meet_with(&self, call: Call, word: u64) -> Result<bool> {
+        let mut extremes = [Most(word), Most(!word)];
+        if self.is_watched() {
+            self.lockstep(call, Kind::Meet, &mut extremes)?;
+        }
+        Ok(extremes[0].0 == !extremes[1].0)
+    }
+
     /// Checks that all ranks are in the same call, and merges `values`, which must fit a frame.
     #[inline]
     pub(super) fn lockstep<R: Merge>(

@@ -259,7 +259,7 @@ impl Routine {
 }
 
 /// The threads of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Shape {
     /// The pass runs on each point of a box with these extents.
     Points([u32; 3]),

@@ -110,7 +110,8 @@ impl<'a> Scope<'a> {
     /// in now, and back at the end if it was written.
     ///
     /// Before a kernel reads neighbours, the library fills the ghosts between blocks. Those beyond
-    /// the walls keep the application's values, unless the field is given boundaries.
+    /// a wall keep the application's values, unless that side is given a boundary. They are the
+    /// field's boundaries, so its [copies](Field::zeros_like) have them too, until the scope ends.
     #[track_caller]
     pub fn field<T: Pod>(
         &self,
@@ -122,11 +123,14 @@ impl<'a> Scope<'a> {
             return Err(Error::statement(site, "this layout belongs to another world"));
         }
         layout.runtime.outside_bodies("a borrowed field", site)?;
-        let field = Field::new(layout, site);
+        let mut field = Field::new(layout, site);
         let (call, mut loans) = (field.call("a borrowed field", site), self.loans.borrow_mut());
         // SAFETY: the array outlives this scope, which ends the loan.
         let loan = unsafe { Loan::new(layout, field.cell(), &array.into().array, &loans, call)? };
         loans.push(loan);
+        if field.cell().stored(layout.runtime.machine())?.pad > 0 {
+            field.lend_ghosts();
+        }
         Ok(field)
     }
 }

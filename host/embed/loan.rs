@@ -212,5 +212,6 @@ impl Drop for Loan {
     fn drop(&mut self) {
         self.field.tenure.set(Tenure::Returned);
         self.field.storage.take();
+        self.layout.runtime.forget(self.field.id);
     }
 }

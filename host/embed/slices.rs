@@ -18,19 +18,22 @@ impl<T: Pod> Field<T> {
     /// order. All ranks call it together.
     #[track_caller]
     pub fn copy_from_slice(&mut self, values: &[T]) -> Result<()> {
-        let (call, layout) = (self.call("copy_from_slice", Location::caller()), self.layout());
-        let (storage, machine) = (self.settled(call)?, layout.runtime.machine());
+        let (call, layout) =
+            (self.call("copy_from_slice", Location::caller()), self.layout().clone());
         let all = match values.len() == layout.points() {
             true => Ok(layout.partition.whole()),
             false => self.block_of_len(values.len()),
         };
-        let all = machine.comm.agree(call, all)?;
-        storage.write(machine, &layout.partition, |piece, bytes| {
-            let rows = bytemuck::cast_slice_mut(bytes).chunks_mut(piece.extents()[2] as usize);
-            for (row, start) in rows.zip(row_starts(all, piece)) {
-                row.copy_from_slice(&values[start..][..row.len()]);
-            }
-            Ok(())
+        self.rewrite(call, |storage| {
+            let machine = layout.runtime.machine();
+            let all = machine.comm.agree(call, all)?;
+            storage.write(machine, &layout.partition, |piece, bytes| {
+                let rows = bytemuck::cast_slice_mut(bytes).chunks_mut(piece.extents()[2] as usize);
+                for (row, start) in rows.zip(row_starts(all, piece)) {
+                    row.copy_from_slice(&values[start..][..row.len()]);
+                }
+                Ok(())
+            })
         })
     }
 

@@ -3,7 +3,7 @@
 use super::exchange::Exchange;
 use super::pace::Entry;
 use super::words::Target;
-use super::{Executor, Exit, Flow, Stopped, scalars};
+use super::{End, Executor, Exit, Flow, Stopped, scalars};
 use crate::check::call_of;
 use crate::comm::{Call, Detail, Merge};
 use crate::device::{Launch, Routine, Shape, Total};
@@ -53,7 +53,7 @@ impl Executor {
         let iterations = self.iterations.borrow();
         let depth = iterations.len() - 1 - stop.outward;
         let (trips, done) = (iterations[depth] + 1, iterations[depth] + u64::from(stop.completes));
-        let stopped = Stopped { depth, trips, done, code: stop.code };
+        let stopped = Stopped { depth, trips, end: End { done, code: stop.code } };
         if self.machine.is_resident() {
             self.pace.borrow_mut().note(Entry::Stop(stopped));
         } else if scalars::holds(&stop.condition) {

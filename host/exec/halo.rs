@@ -9,7 +9,7 @@ use super::words::Target;
 use super::{Executor, Flow};
 use crate::comm::Call;
 use crate::error::{Error, Result, Site};
-use crate::plan::{Apply, AxisMap, Beyond, Domain, Group, Halo, Operand, Pass, lower};
+use crate::plan::{Apply, AxisMap, Beyond, Domain, Group, Halo, Operand, Pass, Side, lower};
 use crate::store::{Cuboid, FieldCell, Filled, Storage};
 
 /// A halo that is being filled.
@@ -47,22 +47,25 @@ impl Filling {
 
 impl Executor {
     /// Gives a field room for its halo.
-    pub(super) fn widen(&self, Halo { field, width, .. }: &Halo, site: Site) -> Flow {
-        let old = field.stored(&self.machine)?;
-        if old.pad >= *width {
-            return Ok(());
+    pub(super) fn widen(&self, Halo { field, boundaries, width }: &Halo, site: Site) -> Flow {
+        let lenders = boundaries.sides.iter().flatten().filter_map(Side::lender);
+        for field in lenders.chain([field]) {
+            let Storage { pad, borrowed, .. } = *field.stored(&self.machine)?;
+            if borrowed != 0 && pad < *width {
+                let cause =
+                    format!("{} has {pad} ghost layers, and {width} are read", field.label());
+                return Err(Error::statement(site, cause).into());
+            }
         }
-        if old.borrowed != 0 {
-            let cause =
-                format!("{} has {} ghost layers, and {width} are read", field.label(), old.pad);
-            return Err(Error::statement(site, cause).into());
+        if field.stored(&self.machine)?.pad >= *width {
+            return Ok(());
         }
         // The copy must not fall behind a closed gate.
         self.settle_stops(Call::new("halo exchange", site))?;
         let wider = Rc::new(FieldCell::new(field.partition.clone(), field.element, field.made_at));
         wider.storage.replace(Some(Rc::new(Storage::zeros(&self.machine, field, *width)?)));
-        let calls = vec![Apply::copy(Operand::Field(field.clone()), Operand::Field(wider.clone()))];
-        let pass = Pass { calls, domain: Some(Domain::whole(&field.partition)), site, raw: None };
+        let [from, to] = [field, &wider].map(|field| Operand::Field(field.clone()));
+        let pass = Pass::copy(from, to, Some(Domain::whole(&field.partition)), site);
         self.group(&Group { passes: vec![pass], ..Group::new(site) })?;
         field.storage.swap(&wider.storage);
         Ok(())
@@ -121,9 +124,12 @@ impl Executor {
         let (partition, width) = (&halo.field.partition, halo.field.element.width);
         let rule = &halo.boundaries.sides[axis][side];
         let mut call = match &rule.kernel {
+            Some(_) if rule.lender().is_some_and(|lender| lender.id == halo.field.id) => {
+                return Ok(());
+            }
             Some(kernel) => kernel.clone(),
             None if rule.beyond != Beyond::Nowhere => return Ok(()),
-            None => Apply::copy(Operand::Const(width, vec![0; width.words()].into()), Operand::Own),
+            None => Apply::copy(Operand::zeros(width), Operand::Own),
         };
         let operands = call.args.iter_mut().chain(&mut call.outputs);
         for own in operands.filter(|operand| matches!(operand, Operand::Own)) {

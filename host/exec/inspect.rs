@@ -16,21 +16,37 @@ pub(super) struct Inspection {
     /// What runs each statement once more on the CPU.
     shadow: Option<Executor>,
     statements: Cell<u64>,
-    /// For each running loop its line, unless it stands for a branch.
-    pub loops: RefCell<Vec<Option<Site>>>,
+    /// The line and the trip of each loop that the host runs.
+    on_host: RefCell<Vec<(Site, u64)>>,
+    /// The line of each loop within those.
+    pub loops: RefCell<Vec<Site>>,
 }
 
 impl Inspection {
     pub fn new(inspector: Inspector, machine: &Machine) -> Option<Box<Self>> {
         let shadow = inspector.cpu.then(|| Executor::plain(machine.on_cpus()));
-        let (statements, loops) = Default::default();
-        (!inspector.is_idle()).then(|| Box::new(Self { inspector, shadow, statements, loops }))
+        (!inspector.is_idle()).then(|| {
+            Box::new(Self {
+                inspector,
+                shadow,
+                statements: Cell::new(0),
+                on_host: RefCell::default(),
+                loops: RefCell::default(),
+            })
+        })
     }
 }
 
 impl Executor {
     pub fn inspector(&self) -> Option<&Inspector> {
         self.inspection.as_ref().map(|it| &it.inspector)
+    }
+
+    /// Tells checks and records in which trips of the host's loops the next steps run.
+    pub fn place_in(&self, trips: impl Iterator<Item = (Site, u64)>) {
+        if let Some(inspection) = &self.inspection {
+            inspection.on_host.replace(trips.collect());
+        }
     }
 
     pub fn timeline(&self) -> Option<&std::rc::Rc<Timeline>> {
@@ -54,8 +70,8 @@ impl Executor {
         let moment = || {
             let iterations = self.iterations.borrow();
             let loops = inspection.loops.borrow();
-            let loops =
-                loops.iter().zip(&*iterations).filter_map(|(site, n)| Some(((*site)?, n + 1)));
+            let loops = loops.iter().zip(&iterations[1..]).map(|(&site, done)| (site, done + 1));
+            let loops = inspection.on_host.borrow().clone().into_iter().chain(loops);
             inspection.statements.set(inspection.statements.get() + 1);
             Moment { number: inspection.statements.get(), loops: loops.collect() }
         };

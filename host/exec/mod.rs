@@ -17,7 +17,7 @@ mod scalars;
 mod transfer;
 mod words;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use crate::check::Inspector;
 use crate::comm::Call;
@@ -30,8 +30,10 @@ use pace::Pace;
 pub(crate) struct Executor {
     copies: transfer::Cache,
     pace: RefCell<Pace>,
-    /// The iterations that each running loop has finished, outermost first.
+    /// The iterations that each running loop has finished, outermost first, after a 0 for the steps
+    /// around them all.
     iterations: RefCell<Vec<u64>>,
+    last_loop: Cell<Option<End>>,
     /// Room for the words of a launch.
     words: RefCell<Vec<u64>>,
     /// None unless something looks at the statements.
@@ -39,15 +41,32 @@ pub(crate) struct Executor {
     pub machine: Machine,
 }
 
+/// How a loop has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct End {
+    /// The iterations that count as done.
+    pub done: u64,
+    /// That of the stop that fired, or 0.
+    pub code: u32,
+}
+
+/// What the host learns from running some steps.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ran {
+    /// The code of the stop outside all loops that has fired.
+    pub stop: Option<u32>,
+    /// The end of the last loop that stood in no other.
+    pub last_loop: Option<End>,
+}
+
 /// A stop that has fired.
 #[derive(Clone, Copy, Debug)]
 struct Stopped {
-    /// The depth of the loop that it ends.
+    /// The depth of the loop that it ends, or 0 if it stands in none.
     depth: usize,
-    /// The iterations of that loop that began, and that count as done.
+    /// The iterations of that loop that began.
     trips: u64,
-    done: u64,
-    code: u32,
+    end: End,
 }
 
 /// Why steps were left early.
@@ -70,17 +89,34 @@ impl Executor {
     }
 
     fn plain(machine: Machine) -> Self {
-        let (copies, pace, iterations, words) = Default::default();
-        Self { copies, pace, iterations, words, inspection: None, machine }
+        Self {
+            copies: transfer::Cache::default(),
+            pace: RefCell::default(),
+            iterations: RefCell::default(),
+            last_loop: Cell::new(None),
+            words: RefCell::default(),
+            inspection: None,
+            machine,
+        }
     }
 
-    /// Runs the steps. GPUs may still be working on them afterwards.
-    pub fn run(&self, steps: &[Step]) -> Result<()> {
-        self.iterations.borrow_mut().clear();
-        match self.steps(steps) {
-            Ok(()) => Ok(()),
+    /// Runs the steps. GPUs may still be working on them afterwards, but not on any stop.
+    pub fn run(&self, steps: &[Step], site: Site) -> Result<Ran> {
+        self.iterations.borrow_mut().splice(.., [0]);
+        let flow = self.steps(steps).and_then(|()| self.settle_stops(Call::new("stop_if", site)));
+        let stop = match flow {
+            Ok(()) => None,
+            Err(Exit::Failed(error)) => return Err(error),
+            Err(Exit::Stopped(stopped)) => Some(stopped.end.code),
+        };
+        Ok(Ran { stop, last_loop: self.last_loop.take() })
+    }
+
+    /// Between two trips of a loop on the host, starts the devices if they have enough to do.
+    pub fn end_trip(&self, site: Site) -> Result<()> {
+        match self.keep_pace(Call::new("repeat", site)) {
             Err(Exit::Failed(error)) => Err(error),
-            Err(Exit::Stopped(_)) => unreachable!("every stop stands in a loop"),
+            _ => Ok(()),
         }
     }
 
@@ -90,7 +126,7 @@ impl Executor {
                 self.inspect(inspection, step)
             }
             (Some(inspection), Step::Loop(it)) => {
-                inspection.loops.borrow_mut().push(it.ending.is_some().then_some(it.site));
+                inspection.loops.borrow_mut().push(it.site);
                 let flow = self.repeat(it);
                 inspection.loops.borrow_mut().pop();
                 flow
@@ -105,12 +141,7 @@ impl Executor {
             Step::Loop(it) => self.repeat(it),
             Step::Transfer(transfer) => self.transfer(transfer),
             Step::Watch(watch) => {
-                let iteration = self
-                    .iterations
-                    .borrow()
-                    .iter()
-                    .nth_back(watch.outward)
-                    .map_or(1, |done| done + 1);
+                let iteration = self.iterations.borrow().last().map_or(1, |done| done + 1);
                 if iteration.is_multiple_of(watch.every) {
                     self.settle(Call::new("watch", watch.site))?;
                     (watch.action)(&self.machine, iteration)?;
@@ -122,9 +153,6 @@ impl Executor {
 
     fn repeat(&self, it: &Loop<Step>) -> Flow {
         let (call, depth) = (Call::new("repeat", it.site), self.iterations.borrow().len());
-        if depth == 0 && it.count > 0 {
-            self.check_needs(&it.body)?;
-        }
         self.iterations.borrow_mut().push(0);
         let mut trips = 1..=it.count;
         let flow = trips.try_for_each(|trip| {
@@ -137,12 +165,15 @@ impl Executor {
             }
         });
         self.iterations.borrow_mut().truncate(depth);
-        let end = match flow {
-            Ok(()) => Stopped { depth, trips: it.count, done: it.count, code: 0 },
-            Err(Exit::Stopped(stopped)) if stopped.depth == depth => stopped,
+        let (trips, end) = match flow {
+            Ok(()) => (it.count, End { done: it.count, code: 0 }),
+            Err(Exit::Stopped(stopped)) if stopped.depth == depth => (stopped.trips, stopped.end),
             other => return other,
         };
-        it.last_trips.set(end.trips);
+        it.last_trips.set(trips);
+        if depth == 1 {
+            self.last_loop.set(Some(end));
+        }
         let Some([done, code]) = &it.ending else { return Ok(()) };
         self.set_if_used(
             [(done, Operand::constant(end.done)), (code, Operand::constant(end.code))],

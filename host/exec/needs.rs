@@ -64,8 +64,8 @@ impl Reach {
 }
 
 impl Executor {
-    /// Refuses the body of a loop, before any of it runs, if what it will allocate does not fit.
-    pub(super) fn check_needs(&self, body: &[Step]) -> Result<()> {
+    /// Whether what these steps allocate will fit, if they run again and again.
+    pub fn check_needs(&self, body: &[Step]) -> Result<()> {
         let mut reach = Reach::default();
         body.iter().for_each(|step| reach.add(step, self.machine.is_resident()));
         reach.follow_swaps();

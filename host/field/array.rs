@@ -44,7 +44,10 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // The application still reads what was written to its own memory.
         self.cell.dropped.set(self.cell.tenure.get() == Tenure::Owned);
-        self.layout.runtime.release(self.cell.id, || self.cell.label());
+        let runtime = &self.layout.runtime;
+        runtime.release(self.cell.id, || self.cell.label());
+        runtime.pins.set(&self.cell, None);
+        runtime.forget(self.cell.id);
     }
 }
 
@@ -52,7 +55,8 @@ impl<T: Pod> Field<T> {
     pub(crate) fn new(layout: &Layout, site: Site) -> Self {
         let cell = Rc::new(FieldCell::new(layout.partition.clone(), Element::of::<T>(), site));
         let handle = Rc::new(Handle { cell, layout: layout.clone() });
-        Self { handle, boundaries: Rc::default(), element: PhantomData }
+        thread_local!(static ZEROS: Rc<Boundaries> = Rc::default());
+        Self { handle, boundaries: ZEROS.with(Rc::clone), element: PhantomData }
     }
 
     pub(crate) fn cell(&self) -> &Rc<FieldCell> {
@@ -81,7 +85,8 @@ impl<T: Pod> Field<T> {
         self
     }
 
-    /// A field of zeros with the same layout and boundaries.
+    /// A field of zeros with the same layout and boundaries. Faces that lie on a
+    /// [wall](Self::set_wall) have its value.
     #[track_caller]
     pub fn zeros_like(&self) -> Result<Self> {
         self.scratch_like().allocated(Location::caller())
@@ -90,7 +95,9 @@ impl<T: Pod> Field<T> {
     /// A [`scratch`](Layout::scratch) field with the same layout and boundaries.
     #[track_caller]
     pub fn scratch_like(&self) -> Self {
-        Self { boundaries: self.boundaries.clone(), ..Self::new(self.layout(), Location::caller()) }
+        let mut field = self.layout().scratch();
+        field.take_boundaries(self.boundaries.clone());
+        field
     }
 
     /// Sets each point to an expression, which may use this field too.
@@ -171,6 +178,18 @@ impl<T: Pod> Field<T> {
     pub(crate) fn settled(&self, call: Call) -> Result<Rc<Storage>> {
         self.runtime().settle(call)?;
         self.cell().stored(self.runtime().machine())
+    }
+
+    /// Has `write` change the storage from the host. All ranks call it together.
+    pub(crate) fn rewrite(
+        &mut self,
+        call: Call,
+        write: impl FnOnce(&Storage) -> Result<()>,
+    ) -> Result<()> {
+        self.runtime().held.save_from(call.site, |id| id == self.cell().id);
+        let written = write(&*self.settled(call)?);
+        self.pin(call.site);
+        written
     }
 
     /// Gives a new field its values, by position on the internal axes.

@@ -13,6 +13,7 @@ use kernweave_device::{Across, Gather, Index, Kernel, Line, LineMut, Max, Min, N
 use super::{Field, Runtime, Scalar, Table};
 use crate::device::Code;
 use crate::plan::{Apply, Boundaries, Halo, Operand};
+use crate::store::Tenure;
 
 /// The operands of a statement, and the world that they come from.
 #[derive(Default)]
@@ -131,7 +132,13 @@ pub(crate) struct Within<'a, T>(pub &'a Field<T>, pub &'a Rc<Boundaries>, pub us
 
 impl<T: Pod> Within<'_, T> {
     fn push(&self, width: usize, to: &mut Bound) {
-        let (field, boundaries) = (self.0.cell().clone(), self.1.clone());
+        let (mut field, boundaries) = (self.0.cell().clone(), self.1.clone());
+        if field.tenure.get() == Tenure::Borrowed && !Rc::ptr_eq(&self.0.boundaries, self.1) {
+            // Other boundaries must not overwrite the application's ghosts.
+            let mut copy = self.0.layout().scratch::<T>();
+            copy.set(self.0);
+            field = copy.cell().clone();
+        }
         to.push(self.0.runtime(), Operand::Halo(Halo { field, boundaries, width: width as i64 }));
     }
 }

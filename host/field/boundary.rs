@@ -8,13 +8,15 @@ use bytemuck::Pod;
 use kernweave_device::Float;
 use kernweave_device::abi::{Role, Update};
 
+use super::agreement::hash_of_call;
 use super::bind::{Binds, Signature};
 use super::layout::no_such_axis;
+use super::pins::pins_of;
 use super::{Bound, Field, Runtime, Scalar};
 use crate::device::Code;
-use crate::error::Error;
+use crate::error::{Error, Site};
 use crate::gpu_kernels::arithmetic::Negate;
-use crate::plan::{self, Apply, Beyond, Operand};
+use crate::plan::{self, Apply, Beyond, Boundaries, Operand};
 use crate::store::fresh_id;
 
 /// One end of an axis.
@@ -33,13 +35,15 @@ pub enum Side {
 #[derive(Clone)]
 pub struct Boundary<T> {
     rule: plan::Side,
+    /// Whether faces on the wall hold the kernel's last argument.
+    pub(super) pins: bool,
     worlds: Vec<Rc<Runtime>>,
     element: PhantomData<T>,
 }
 
 impl<T: Pod> Boundary<T> {
     fn new(beyond: Beyond, kernel: Option<Apply>, worlds: Vec<Rc<Runtime>>) -> Self {
-        Self { rule: plan::Side { beyond, kernel }, worlds, element: PhantomData }
+        Self { rule: plan::Side { beyond, kernel }, pins: false, worlds, element: PhantomData }
     }
 
     /// A constant.
@@ -88,9 +92,8 @@ impl<T: Float> Boundary<T> {
 impl<T: Pod> Field<T> {
     /// Sets what lies beyond one wall, for the statements from here on.
     ///
-    /// This happens on the host, at once. So the body of a [`when`](crate::when) or of a
-    /// [`plan`](crate::World::plan) cannot change a boundary of a field that comes from outside it.
-    /// For a value that depends on a condition, use [`Boundary::scalar`].
+    /// The body of a [`plan`](crate::World::plan) cannot change a boundary of a field that comes
+    /// from outside it.
     #[track_caller]
     pub fn set_boundary(&mut self, axis: usize, side: Side, boundary: Boundary<T>) {
         let (runtime, partition) = (self.runtime(), &self.layout().partition);
@@ -113,20 +116,80 @@ impl<T: Pod> Field<T> {
                          tables of its field's world";
             return runtime.fail(Error::statement(Location::caller(), cause));
         }
-        if runtime.is_older_than_a_branch_or_plan(self.cell().id)
-            && !plan::are_alike([&self.boundaries.sides[axis][side as usize], &boundary.rule])
+        let (wall, site) = ([axis, side as usize], Location::caller());
+        let pins = boundary.pins && partition.faces[axis];
+        if plan::are_alike([&self.boundaries.sides[axis][side as usize], &boundary.rule])
+            && pins == self.boundaries.pins.contains(&wall)
+            || !self.may_change_boundaries(site)
         {
+            return;
+        }
+        if runtime.machine().comm.size() > 1 {
+            let kernel = boundary.rule.kernel.as_ref().map_or(0, hash_of_call);
+            runtime.agreement.add(site, kernel ^ boundary.rule.beyond as u64);
+        }
+        let mut lost = self.cell().lost_ghosts.get();
+        lost[axis][side as usize] = true;
+        self.cell().lost_ghosts.set(lost);
+        let mut boundaries = Boundaries { id: fresh_id(), ..(*self.boundaries).clone() };
+        boundaries.sides[axis][side as usize] = boundary.rule;
+        boundaries.pins.retain(|known| *known != wall);
+        boundaries.pins.extend(pins.then_some(wall));
+        self.take_boundaries(boundaries.into());
+    }
+
+    /// A change happens on the host, at once. So it must be known that no stop has skipped it.
+    fn may_change_boundaries(&self, site: Site) -> bool {
+        let (runtime, id) = (self.runtime(), self.cell().id);
+        if runtime.recordings.is_planning_with(id) {
             let cause = format!(
-                "a boundary of {} cannot change in the body of a `when` or a `plan`, as it would \
-                 change even if the body does not run; set it before, with `Boundary::scalar` or a \
-                 `&Scalar` for a value that varies",
+                "a boundary of {} cannot change in the body of a `plan`, which does not run; set it \
+                 before, with `Boundary::scalar` or a `&Scalar` for a value that varies",
                 self.cell().label()
             );
-            return runtime.fail(Error::statement(Location::caller(), cause));
+            runtime.fail(Error::statement(site, cause));
+            return false;
         }
-        let boundaries = Rc::make_mut(&mut self.boundaries);
-        boundaries.id = fresh_id();
-        boundaries.sides[axis][side as usize] = boundary.rule;
+        let is_own = runtime.is_recording() && runtime.recordings.entered_since(id).is_none();
+        is_own || runtime.recordings.is_planning() || runtime.catch_up(site)
+    }
+
+    /// Replaces all boundaries, and sets the faces that they pin.
+    #[track_caller]
+    pub(crate) fn take_boundaries(&mut self, boundaries: Rc<Boundaries>) {
+        if !Rc::ptr_eq(&self.boundaries, &boundaries) {
+            self.runtime().pins.set(self.cell(), Some(&boundaries));
+            self.boundaries = boundaries;
+            self.pin(Location::caller());
+        }
+    }
+
+    pub(super) fn pin(&self, site: Site) {
+        let pins = pins_of(self.cell(), &self.boundaries, site);
+        pins.into_iter().for_each(|pin| self.runtime().append(pin));
+    }
+
+    /// Makes the ghosts of its own array what lies beyond all walls, for its copies too.
+    #[track_caller]
+    pub(crate) fn lend_ghosts(&mut self) {
+        let kernel = Some(Apply::copy(Operand::Field(self.cell().clone()), Operand::Own));
+        let mut boundaries = Boundaries { id: fresh_id(), ..Boundaries::default() };
+        for &axis in self.layout().partition.axes() {
+            boundaries.sides[axis]
+                .fill(plan::Side { beyond: Beyond::Nowhere, kernel: kernel.clone() });
+        }
+        self.take_boundaries(boundaries.into());
+    }
+
+    /// A scratch field for changes of this one. It has the same boundaries, but no pinned faces.
+    #[track_caller]
+    pub(crate) fn scratch_for_changes(&self) -> Self {
+        if self.boundaries.pins.is_empty() {
+            return self.scratch_like();
+        }
+        let mut field = self.layout().scratch();
+        field.take_boundaries(Boundaries { pins: Vec::new(), ..(*self.boundaries).clone() }.into());
+        field
     }
 
     /// Sets what lies beyond all walls.

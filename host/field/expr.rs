@@ -8,8 +8,8 @@ use std::rc::Rc;
 use bytemuck::Pod;
 use kernweave_device::{Float, Kernel};
 
-use super::array::Handle;
-use super::{Bound, Field, Part, Runtime, Scalar};
+use super::held::{Leaf, Value};
+use super::{Bound, Field, Part, Scalar};
 use crate::device::{Code, Width};
 use crate::error::Site;
 use crate::gpu_kernels::arithmetic as kernels;
@@ -17,18 +17,32 @@ use crate::plan::{Apply, Operand};
 
 /// Arithmetic on fields, scalars and constants that has not been done yet.
 ///
-/// It names its fields without borrowing them, and reads them when a statement uses it.
+/// It does not borrow its operands, and stands for the values that they had when it was written.
+/// One that is overwritten while the expression is held is copied first.
 #[derive(Clone)]
 #[must_use = "an expression does nothing until a statement uses it"]
 pub struct Expr<T>(Node, PhantomData<T>);
 
 #[derive(Clone)]
 enum Node {
-    Field(Rc<Handle>),
-    Scalar(Operand, Rc<Runtime>),
+    Leaf(Rc<Leaf>),
+    /// Whatever a field or a scalar holds when the expression is used.
+    Current(Value),
     Constant(Operand),
     Product(Code, Vec<Node>),
     Call(Code, Vec<Node>),
+}
+
+impl Node {
+    fn current(self) -> Self {
+        let all = |args: Vec<Self>| args.into_iter().map(Self::current).collect();
+        match self {
+            Self::Leaf(leaf) => Self::Current(leaf.source.clone()),
+            Self::Product(code, args) => Self::Product(code, all(args)),
+            Self::Call(code, args) => Self::Call(code, all(args)),
+            Self::Current(_) | Self::Constant(_) => self,
+        }
+    }
 }
 
 /// The calls that compute some expressions.
@@ -43,17 +57,16 @@ impl Steps {
         Self { bound: Bound::default(), calls: Vec::new(), width: Width::of::<T>() }
     }
 
+    fn operand(&mut self, value: &Value) -> Operand {
+        self.bound.join(value.runtime());
+        value.operand()
+    }
+
     /// Adds the calls for a node, and returns where its value is: in `to` if that is given.
     fn add(&mut self, node: &Node, to: Option<Operand>) -> Operand {
         let value = match node {
-            Node::Field(handle) => {
-                self.bound.join(&handle.layout.runtime);
-                Operand::Field(handle.cell.clone())
-            }
-            Node::Scalar(operand, runtime) => {
-                self.bound.join(runtime);
-                operand.clone()
-            }
+            Node::Leaf(leaf) => self.operand(leaf.value()),
+            Node::Current(value) => self.operand(value),
             Node::Constant(operand) => operand.clone(),
             Node::Product(code, args) | Node::Call(code, args) => {
                 let args = args.iter().map(|arg| self.add(arg, None)).collect();
@@ -72,11 +85,18 @@ impl<T: Pod> Expr<T> {
         Self(Node::Constant(Operand::constant(value)), PhantomData)
     }
 
+    /// The same arithmetic on what the operands hold at each use.
+    pub(crate) fn following(self) -> Self {
+        Self(self.0.current(), PhantomData)
+    }
+
     pub(super) fn assign_to(self, field: &Field<T>, part: Option<&Part>, site: Site) {
         let mut steps = Steps::new::<T>();
         steps.bound.join(field.runtime());
         part.inspect(|part| steps.bound.join(&part.layout.runtime));
         steps.add(&self.0, Some(Operand::Field(field.cell().clone())));
+        // The statement may overwrite an operand, which this expression no longer needs.
+        drop(self);
         steps.bound.record(steps.calls, part.map(Part::domain), site);
     }
 }
@@ -119,12 +139,12 @@ impl<T: Float> Expr<T> {
         Self::call(kernels::SquareRoot, [self])
     }
 
-    /// The larger of two values at each point.
+    /// The larger of two values at each point, or NaN if either is one.
     pub fn max(self, other: impl Into<Self>) -> Self {
         Self::call(kernels::Larger, [self, other.into()])
     }
 
-    /// The smaller of two values at each point.
+    /// The smaller of two values at each point, or NaN if either is one.
     pub fn min(self, other: impl Into<Self>) -> Self {
         Self::call(kernels::Smaller, [self, other.into()])
     }
@@ -181,13 +201,14 @@ pub fn min<T: Float>(of: impl Into<Expr<T>>) -> Scalar<T> {
 
 impl<T: Pod> From<&Field<T>> for Expr<T> {
     fn from(field: &Field<T>) -> Self {
-        Self(Node::Field(field.handle.clone()), PhantomData)
+        Self(Node::Leaf(Leaf::new(Value::Field(field.handle.clone()))), PhantomData)
     }
 }
 
 impl<T: Pod> From<&Scalar<T>> for Expr<T> {
     fn from(scalar: &Scalar<T>) -> Self {
-        Self(Node::Scalar(scalar.operand(), scalar.runtime().clone()), PhantomData)
+        let value = Value::Scalar(scalar.slot.clone(), scalar.runtime().clone());
+        Self(Node::Leaf(Leaf::new(value)), PhantomData)
     }
 }
 

@@ -8,8 +8,10 @@ use kernweave_device::abi::Role;
 use super::bind::{Binds, Signature};
 use super::{Bound, Expr, Field, Part};
 use crate::error::{Error, Site};
-use crate::plan::{Access, Apply, AxisMap, Beyond, Domain, Operand, Pass, Statement, Transfer};
-use crate::store::FieldCell;
+use crate::plan::{
+    Access, Apply, AxisMap, Beyond, Domain, Halo, Operand, Pass, Statement, Transfer,
+};
+use crate::store::{FieldCell, Tenure};
 
 /// Runs a kernel on every point.
 ///
@@ -122,19 +124,19 @@ fn check(pass: &mut Pass) -> Result<(), String> {
         if call.code.is_some_and(|code| code.source.raw) && pass.raw.is_none() {
             return Err(format!("`{name}` is an unsafe kernel, which needs a raw launch"));
         }
-        let roles: Vec<_> = call.operands().map(|(_, role)| role).collect();
-        let rows = roles.iter().filter(|role| **role == Role::Row).count();
-        if rows > 1 || rows == 0 && roles.contains(&Role::Gather) {
+        let count = |wanted| call.operands().filter(|(_, role)| *role == wanted).count();
+        let rows = count(Role::Row);
+        if rows > 1 || rows == 0 && count(Role::Gather) > 0 {
             return Err(format!(
                 "`{name}` needs exactly one `Row`, whose columns a `Gather` follows"
             ));
         }
-        for (operand, role) in call.args.iter_mut().chain(&mut call.outputs).zip(roles) {
+        for (operand, role) in call.operands_mut() {
             check_operand(operand, role, pass.domain.as_ref())
                 .map_err(|cause| format!("in `{name}`, {cause}"))?;
         }
     }
-    if Access::of([&*pass]).exceeds_a_launch() {
+    if Access::exceeds_a_launch(pass) {
         return Err("this statement has too many operands for one launch; split it".into());
     }
     Ok(())
@@ -171,6 +173,7 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
                 "a matrix of {rows} rows is not on the layout of shape {points:?}"
             ));
         }
+        (Operand::Halo(halo), _) => check_ghosts(halo)?,
         _ => {}
     }
     let Some(field) = operand.field() else { return Ok(()) };
@@ -199,4 +202,23 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
             Err(format!("{} has shape {:?} and the statement {:?}", label(), own.shape(), shape()))
         }
     }
+}
+
+/// Complains of a copy of a borrowed field, if the ghosts that it shares are no longer there.
+fn check_ghosts(halo: &Halo) -> Result<(), String> {
+    for (place, rule) in halo.boundaries.sides.as_flattened().iter().enumerate() {
+        let Some(lender) = rule.lender().filter(|lender| lender.id != halo.field.id) else {
+            continue;
+        };
+        if lender.tenure.get() == Tenure::Returned || lender.lost_ghosts.get().as_flattened()[place]
+        {
+            return Err(format!(
+                "{} has the ghosts of {} as its boundaries, which have been returned or replaced; \
+                 give it boundaries of its own",
+                halo.field.label(),
+                lender.label()
+            ));
+        }
+    }
+    Ok(())
 }

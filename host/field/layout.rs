@@ -67,10 +67,12 @@ impl Layout {
     }
 
     /// A field of zeros that gets memory only if a plan has to store it. It can be made in the body
-    /// of a loop, where each iteration must write it before reading it.
+    /// of a closed loop too.
     #[track_caller]
     pub fn scratch<T: Pod>(&self) -> Field<T> {
-        Field::new(self, Location::caller())
+        let field = Field::new(self, Location::caller());
+        field.cell().needs_zeros.set(true);
+        field
     }
 
     /// A field with the value `at(i)` at each point `i`. Each rank computes its own points.

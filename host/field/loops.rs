@@ -1,18 +1,21 @@
-//! Bodies that are recorded once: loops, their stops, and branches.
+//! Loops and branches that mean what `for` and `if` do: the host calls the body on every trip.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::panic::Location;
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use kernweave_device::abi::Role;
 
-use super::runtime::{Frame, Purpose};
 use super::scalar::{Single, read};
 use super::{Bound, Runtime, Scalar, World};
+use crate::comm::Call;
 use crate::error::{Error, Result, Site, line_of};
-use crate::plan::{Apply, Loop, Operand, Plan, Statement, Stop, Watch, fingerprint};
+use crate::exec::End;
+use crate::plan::{Operand, Statement, Watch};
 use crate::store::{Machine, Slot};
+
+/// The codes from here on are those of failures, in the order in which they were recorded.
+pub(super) const FIRST_FAILURE: u32 = 1 << 31;
 
 /// How a loop ended.
 #[non_exhaustive]
@@ -23,11 +26,12 @@ pub struct Ending {
     pub code: Scalar<u32>,
 }
 
-/// The codes from here on are those of failures, in the order in which they were recorded.
-const FIRST_FAILURE: u32 = 1 << 31;
-
-/// Makes the error of a [`fail_if`] that fired, given words for the iteration.
-pub(super) type Failure = Box<dyn Fn(&str) -> Result<Error>>;
+impl Ending {
+    #[track_caller]
+    pub(super) fn of(world: &World, end: End) -> Self {
+        Self { iterations: world.scalar(end.done), code: world.scalar(end.code) }
+    }
+}
 
 /// What a body returns: `()` or `Result<()>`.
 pub trait Outcome {
@@ -47,130 +51,109 @@ impl Outcome for Result<()> {
     }
 }
 
+/// The body of a loop.
+pub(crate) type Body<'a> = &'a mut dyn FnMut() -> Result<()>;
+
 impl World {
-    /// Runs the statements of `body` `count` times, or until a [`stop_if`] fires.
+    /// Calls `body` `count` times like a `for`, or until a [`stop_if`] fires.
     ///
-    /// The body is recorded and then replayed, on a GPU as a graph. So host values in it are
-    /// frozen, and state is carried in fields and scalars. To catch a body that depends on the
-    /// host, the closure is called twice and the two recordings are compared. Loops nest.
-    ///
-    /// A [solve](crate::Solver::solve) that fails in the body ends the loop with its error.
+    /// Trips that record the same statements share one schedule, and on a GPU a graph. The host runs
+    /// ahead of the devices, except that it waits for them at the end of a trip that has a stop.
+    /// [`replay`](Self::replay) does not wait there.
     #[track_caller]
     pub fn repeat<O: Outcome>(&self, count: u64, mut body: impl FnMut() -> O) -> Result<Ending> {
-        let (runtime, site) = (&self.0, Location::caller());
-        let compared = Purpose::Loop { is_compared: true };
-        let is_checked = runtime.frames.borrow().iter().any(|frame| frame.purpose == compared);
-        let purpose = Purpose::Loop { is_compared: is_checked || count > 1 };
-        let mut record = || runtime.frame(purpose, site, || body().into_result());
-        let print = |frame: &Frame| fingerprint(&frame.statements, frame.start);
-        let first =
-            (count > 1 && !is_checked).then(|| record().map(|it| print(&it))).transpose()?;
-        let mut frame = record()?;
-        if first.is_some_and(|first| first != print(&frame)) {
-            let cause = "the body of this loop changes from one call to the next, but it is recorded \
-                         once; keep what changes in a `Scalar`, or use a plain `for`";
-            runtime.fail(Error::statement(site, cause));
+        let site = Location::caller();
+        if self.0.recordings.is_planning() {
+            return self.replay_at(count, site, &mut || body().into_result());
         }
-        mark_completing_stops(&mut frame);
-        run_loop(runtime, count, frame)
+        let end = self.0.repeat(count, site, &mut || body().into_result())?;
+        Ok(Ending::of(self, end))
     }
 
     /// In the body of a loop, shows `look` the iteration (from 1) and a scalar's value in every
     /// `every`th iteration. The host waits for the devices there, and must not use the world.
     #[track_caller]
     pub fn watch<T: Pod>(&self, every: u64, value: &Scalar<T>, look: impl FnMut(u64, T) + 'static) {
+        let (runtime, site) = (value.runtime(), Location::caller());
         let (slot, look) = (value.slot.clone(), RefCell::new(look));
         let action = move |machine: &Machine, iteration| {
             read(machine, &slot).map(|value| look.borrow_mut()(iteration, value))
         };
-        let (every, action, site) = (every.max(1), Box::new(action), Location::caller());
-        let (runtime, is_branch) = (value.runtime(), |it: &&Frame| it.purpose == Purpose::Branch);
-        let outward = runtime.frames.borrow().iter().rev().take_while(is_branch).count();
-        runtime.record(Statement::Watch(Watch {
-            every,
-            outward,
-            fields: Vec::new(),
-            action,
-            site,
-        }));
-    }
-
-    /// How the statements of `body` would run. They are not run.
-    #[track_caller]
-    pub fn plan<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<Plan> {
-        let frame = self.0.frame(Purpose::Plan, Location::caller(), || body().into_result())?;
-        self.0.check().map(|()| Plan::of(&self.0.plan(frame.statements)))
+        let every = every.max(1);
+        if runtime.recordings.takes_stops() {
+            return runtime.record(Statement::Watch(Watch {
+                every,
+                action: Box::new(action),
+                site,
+            }));
+        }
+        runtime.trips.note_work();
+        let iteration = runtime.trips.places().last().map_or(1, |(_, number)| number);
+        if (runtime.is_recording() || iteration.is_multiple_of(every)) && runtime.catch_up(site) {
+            runtime.flush();
+            let finished = runtime.machine().drain(Call::new("watch", site));
+            if !runtime.has_failed() {
+                runtime.keep(finished.and_then(|()| action(runtime.machine(), iteration)));
+            }
+        }
     }
 }
 
-/// Ends the innermost [`repeat`](World::repeat) here if `condition` is not 0, with this `code` in
-/// its [`Ending`]. A code is below 2³¹.
+/// Ends the innermost loop here if `condition` is not 0, with this `code` in its [`Ending`]. A code
+/// is below 2³¹.
+///
+/// The statements after it are then skipped, and so are loops and branches with their bodies. The
+/// trip's other host code runs to its end, so it cannot read a value or make a field from here on.
 #[track_caller]
 pub fn stop_if(condition: impl Condition, code: u32) {
     let site = Location::caller();
     let (runtime, condition) = condition.parts();
     if code >= FIRST_FAILURE {
-        return runtime
-            .fail(Error::statement(site, format!("a code is below 2^31, and {code} is not")));
-    }
-    let mut frames = runtime.frames.borrow_mut();
-    let mut around = frames.iter_mut().rev().enumerate();
-    match around.find(|(_, frame)| frame.purpose != Purpose::Branch) {
-        Some((outward, frame)) if matches!(frame.purpose, Purpose::Loop { .. }) => {
-            frame.has_stops = true;
-            drop(frames);
-            runtime.record(Statement::Stop(Stop {
-                condition,
-                code,
-                outward,
-                completes: false,
-                site,
-            }));
+        let cause = format!("a code is below 2^31, and {code} is not");
+        runtime.fail(Error::statement(site, cause));
+    } else if runtime.is_recording() {
+        runtime.record_stop(condition, code, site);
+    } else if runtime.trips.is_inside() {
+        runtime.trips.set_past_a_stop(true);
+        if !runtime.trips.is_cut() {
+            runtime.queue.push_stop(condition, Some(code), site);
         }
-        _ => runtime.fail(Error::statement(site, "`stop_if` must stand in the body of a `repeat`")),
+    } else {
+        runtime.fail(outside_loops(site));
     }
 }
 
-/// Ends all bodies around it if `condition` is not 0, and has the outermost return an error.
-#[track_caller]
-pub(crate) fn fail_if(condition: &Scalar<u32>, explain: impl Fn(&str) -> Result<Error> + 'static) {
-    let (site, (runtime, condition)) = (Location::caller(), condition.parts());
-    let mut frames = runtime.frames.borrow_mut();
-    let around = frames.iter_mut().rev().take_while(|frame| frame.purpose != Purpose::Plan);
-    let Some((outward, frame)) = around.enumerate().last() else { return };
-    let code = FIRST_FAILURE + frame.failures.len() as u32;
-    frame.failures.push(Box::new(explain));
-    frame.has_stops = true;
-    drop(frames);
-    runtime.record(Statement::Stop(Stop { condition, code, outward, completes: false, site }));
+pub(super) fn outside_loops(stop: Site) -> Error {
+    Error::statement(stop, "`stop_if` must stand in the body of a `repeat`")
 }
 
-/// Runs the statements of `body` only if `condition` is not 0.
+/// Calls `body` like an `if`, when `condition` is not 0.
 ///
-/// The host waits for a GPU at the end of the body; [`select`](Scalar::select) needs no wait.
+/// The host waits for the condition; [`select`](Scalar::select) needs no wait. An error of the body
+/// ends the loop around it. Outside loops, the next call that can fail returns it, once.
 #[track_caller]
 pub fn when<O: Outcome>(condition: impl Condition, mut body: impl FnMut() -> O) {
-    let site: Site = Location::caller();
-    let (runtime, slot) = condition.parts();
-    let frame = runtime.frame(Purpose::Branch, site, || {
-        let condition = (!Scalar::<u32>::in_slot(&runtime, slot)).slot.clone();
-        runtime.record(Statement::Stop(Stop {
-            condition,
-            code: 0,
-            outward: 0,
-            completes: false,
-            site,
-        }));
-        body().into_result()
-    });
-    let outcome = frame.map(|frame| Frame { has_stops: true, ..frame }).and_then(|frame| {
-        if frame.failures.is_empty() {
-            record_loop(&runtime, 1, frame, None);
-            return Ok(());
+    let site = Location::caller();
+    let (runtime, condition) = condition.parts();
+    if runtime.recordings.is_planning() {
+        let wait = Watch { every: 1, action: Box::new(|_, _| Ok(())), site };
+        runtime.record(Statement::Watch(wait));
+        return body().into_result().unwrap_or_else(|error| runtime.fail(error));
+    }
+    runtime.trips.note_work();
+    if !runtime.is_live(site) {
+        return;
+    }
+    runtime.queue.push_stop(condition, None, site);
+    if runtime.flush().is_some_and(|stop| stop.code.is_none()) {
+        let outcome = runtime.with_stops_decided(|| body().into_result());
+        runtime.trips.note_work();
+        if let Err(error) = outcome {
+            // A stop of the body that has fired comes first.
+            runtime.catch_up(site);
+            runtime.trips.fail(error).unwrap_or_else(|error| runtime.fail_once(error));
         }
-        run_loop(&runtime, 1, frame).map(drop)
-    });
-    outcome.unwrap_or_else(|error| runtime.fail(error));
+    }
 }
 
 /// A `Scalar<u32>` or a reference to one.
@@ -179,8 +162,8 @@ pub trait Condition: Single<u32> {}
 impl Condition for Scalar<u32> {}
 impl Condition for &Scalar<u32> {}
 
-trait Parts: Condition {
-    fn parts(&self) -> (Rc<Runtime>, Slot) {
+trait Parts: Condition + Sized {
+    fn parts(self) -> (Rc<Runtime>, Slot) {
         let mut bound = Bound::default();
         self.bind(&mut bound);
         let Operand::Scalar(slot) = bound.operands.remove(0) else {
@@ -192,47 +175,84 @@ trait Parts: Condition {
 
 impl<C: Condition> Parts for C {}
 
-/// Records a loop, and runs it unless it stands in another body.
-#[track_caller]
-fn run_loop(runtime: &Rc<Runtime>, count: u64, mut frame: Frame) -> Result<Ending> {
-    let (failures, site) = (std::mem::take(&mut frame.failures), frame.site);
-    let ending = Ending { iterations: Scalar::unset(runtime), code: Scalar::unset(runtime) };
-    let slots = [ending.iterations.slot.clone(), ending.code.slot.clone()];
-    record_loop(runtime, count, frame, Some(slots));
-    if runtime.is_recording() {
-        return runtime.check().map(|()| ending);
-    }
-    runtime.flush();
-    if !failures.is_empty()
-        && let Some(failure) = ending.code.get()?.checked_sub(FIRST_FAILURE)
-    {
-        let (iteration, line) = (ending.iterations.get()? + 1, line_of(site));
-        return Err(failures[failure as usize](&format!(
-            "in iteration {iteration} of the loop at {line}"
-        ))?);
-    }
-    runtime.check().map(|()| ending)
-}
+/// Leaves a trip whose body has panicked.
+struct Unwinding<'a>(&'a Runtime);
 
-fn record_loop(runtime: &Runtime, count: u64, frame: Frame, ending: Option<[Slot; 2]>) {
-    let Frame { statements: body, site, has_stops, .. } = frame;
-    let last_trips = Cell::new(0);
-    runtime.record(Statement::Loop(Loop { count, body, site, has_stops, ending, last_trips }));
-}
-
-/// An iteration is complete at a stop after which the body only computes other stops' conditions.
-fn mark_completing_stops(frame: &mut Frame) {
-    let is_private = |(operand, role): (&Operand, Role)| match (operand, role) {
-        (Operand::Scalar(slot), Role::Write | Role::Update) => slot.cells.id > frame.start,
-        _ => role != Role::TableMut,
-    };
-    for statement in frame.statements.iter_mut().rev() {
-        match statement {
-            Statement::Stop(stop) => stop.completes = stop.code < FIRST_FAILURE,
-            Statement::Pass(pass)
-                if pass.domain.is_none()
-                    && pass.calls.iter().flat_map(Apply::operands).all(is_private) => {}
-            _ => return,
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.trips.end();
+        if self.0.queue.has_stops() {
+            self.0.note_panic();
         }
     }
+}
+
+impl Runtime {
+    /// Runs a loop on the host.
+    pub(crate) fn repeat(&self, count: u64, site: Site, body: Body) -> Result<End> {
+        if self.is_recording() {
+            return self.unroll(count, body);
+        }
+        self.trips.note_work();
+        let mut end = None;
+        if self.catch_up(site) {
+            self.flush();
+            self.check()?;
+            let mut trips = (1..=count).map(|number| self.trip(number, site, body));
+            end = trips.find_map(Result::transpose).or(Some(Ok(End { done: count, code: 0 })));
+            if !self.trips.is_inside() {
+                self.shed_scratch();
+            }
+        }
+        end.unwrap_or_else(|| self.check().map(|()| End::default()))
+    }
+
+    fn trip(&self, number: u64, site: Site, body: Body) -> Result<Option<End>> {
+        self.trips.begin(site, number);
+        let unwinding = Unwinding(self);
+        let outcome = body();
+        self.flush();
+        std::mem::forget(unwinding);
+        let end = self.trips.end();
+        self.end_trip(site);
+        self.check().and(end).and_then(|end| outcome.map(|()| end))
+    }
+
+    /// Whether what the program does here takes effect, unless a stop in the queue fires. A body
+    /// that is being recorded cannot tell, so its loop is handed to the host.
+    fn is_live(&self, site: Site) -> bool {
+        if self.is_recording() {
+            self.recordings.hand_to_host();
+            return false;
+        }
+        self.refuse_while_running("a loop or a branch", site);
+        !self.trips.is_cut() && !self.has_failed()
+    }
+
+    /// The same, once all stops so far have been decided.
+    pub(crate) fn catch_up(&self, site: Site) -> bool {
+        if self.queue.has_stops() && !self.is_recording() {
+            self.flush();
+        }
+        self.is_live(site)
+    }
+
+    /// Runs host code that may read values, since no stop before it has fired.
+    pub(crate) fn with_stops_decided<R>(&self, code: impl FnOnce() -> R) -> R {
+        let was_past = self.trips.set_past_a_stop(false);
+        let result = code();
+        if was_past {
+            self.trips.set_past_a_stop(true);
+        }
+        result
+    }
+
+    /// Words for the trip of the outermost loop that the host is in, if there is one.
+    pub(crate) fn in_which_trip(&self) -> Option<String> {
+        self.trips.places().next().map(|(site, number)| in_trip(number, site))
+    }
+}
+
+pub(super) fn in_trip(number: u64, of: Site) -> String {
+    format!("in iteration {number} of the loop at {}", line_of(of))
 }

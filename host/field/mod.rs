@@ -1,18 +1,25 @@
 //! Fields, scalars, expressions, launches and loops: what records a statement.
 
+mod agreement;
 mod array;
 mod bind;
 mod boundary;
 mod expr;
+mod held;
 mod launch;
 mod layout;
 mod loops;
+mod pins;
+mod queue;
+mod replay;
 mod runtime;
 mod scalar;
+mod schedules;
 mod settings;
 mod staggered;
+mod state;
 mod table;
-mod unwritten;
+mod trips;
 mod variables;
 mod world;
 
@@ -24,10 +31,11 @@ pub use launch::launch;
 pub(crate) use layout::no_such_axis;
 pub use layout::{Grid, Layout, Part, Shard};
 pub(crate) use loops::Outcome;
-pub(crate) use loops::fail_if;
 pub use loops::{Ending, stop_if, when};
+pub(crate) use replay::fail_if;
 pub(crate) use runtime::Runtime;
 pub use scalar::Scalar;
 pub use settings::Builder;
+pub use state::State;
 pub use table::Table;
 pub use world::World;

@@ -14,12 +14,12 @@ use crate::device::Code;
 use crate::error::Result;
 use crate::gpu_kernels::arithmetic as kernels;
 use crate::plan::{Apply, Operand};
-use crate::store::{Cells, Machine, Slot, fresh_id};
+use crate::store::{Element, Machine, Slot, fresh_id};
 
 /// One value that statements read and write without the host waiting for it.
 ///
 /// Arithmetic on scalars gives new scalars. A comparison gives a `Scalar<u32>` that is 1 or 0.
-/// A scalar that is made in the body of a loop or a branch is 0 until its statement has run.
+/// A new scalar whose statement a stop has skipped is 0.
 pub struct Scalar<T> {
     pub(crate) slot: Slot,
     runtime: Rc<Runtime>,
@@ -82,14 +82,8 @@ pub(crate) fn read<T: Pod>(machine: &Machine, slot: &Slot) -> Result<T> {
 impl<T: Pod> Scalar<T> {
     /// A scalar that the next statement must write.
     pub(crate) fn unset(runtime: &Rc<Runtime>) -> Self {
-        let cells = Cells::of::<T>(runtime.machine(), 1).unwrap_or_else(|error| {
-            runtime.fail(error);
-            Cells::hosted::<T>(1)
-        });
-        let cells = Rc::new(cells);
-        if runtime.is_recording() {
-            runtime.unwritten.note(&cells);
-        }
+        let cells = Rc::new(runtime.new_scalar(Element::of::<T>()));
+        runtime.note_new(&cells);
         Self::in_slot(runtime, Slot { cells, index: 0 })
     }
 
@@ -154,9 +148,9 @@ impl<T: Float> Scalar<T> {
         abs() -> T = Absolute(this);
         /// The square root.
         sqrt() -> T = SquareRoot(this);
-        /// The larger of the two.
+        /// The larger of the two, or NaN if either is one.
         max(other) -> T = Larger(this, other);
-        /// The smaller of the two.
+        /// The smaller of the two, or NaN if either is one.
         min(other) -> T = Smaller(this, other);
         /// `self < other`. Like the other comparisons, it does not hold for a NaN.
         less(other) -> u32 = Less(this, other);

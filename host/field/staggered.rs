@@ -8,7 +8,7 @@ use kernweave_device::abi::Param;
 
 use super::{Bind, Boundary, Field, Grid, Layout, Part, Side, no_such_axis};
 use crate::error::Error;
-use crate::gpu_kernels::lines::{Constant, Reflect};
+use crate::gpu_kernels::lines::Reflect;
 
 impl Layout {
     /// The faces across an axis that exists, and on which the points are cells.
@@ -53,18 +53,13 @@ impl<T: Float> Field<T> {
     /// Gives the field a value on one wall: a constant, or a `&Scalar`.
     ///
     /// Points beyond the wall mirror those before it about that value. If the field has faces on
-    /// the wall, they are set to it now; statements on [`off_walls`](Grid::off_walls) leave them so.
+    /// the wall, they hold the value from now on, whatever is written to them. So do those of
+    /// [`zeros_like`](Self::zeros_like) and of an integrator's stages.
     #[track_caller]
     pub fn set_wall(&mut self, axis: usize, side: Side, value: impl Bind<Param<T>> + Copy) {
-        self.set_boundary(axis, side, Boundary::kernel::<_, T, _>(Reflect, value));
-        let layout = self.layout().clone();
-        let Some(&axis) = layout.partition.axes().get(axis) else { return };
-        if layout.partition.faces[axis] {
-            let whole = layout.partition.whole();
-            let wall = [0, whole.hi[axis] - 1][side as usize];
-            let cuboid = whole.with(axis, wall, wall + 1);
-            Part { layout, cuboid }.launch::<_, T>(Constant, self, value);
-        }
+        let mut boundary = Boundary::kernel::<_, T, _>(Reflect, value);
+        boundary.pins = true;
+        self.set_boundary(axis, side, boundary);
     }
 
     /// [`set_wall`](Self::set_wall) on all sides. A velocity of 0 makes them no-slip walls.

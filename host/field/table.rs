@@ -22,6 +22,7 @@ pub struct Table<T> {
 impl<T> Drop for Table<T> {
     fn drop(&mut self) {
         self.runtime.release(self.cells.id, || "a table".into());
+        self.runtime.forget(self.cells.id);
     }
 }
 
@@ -30,7 +31,11 @@ impl<T: Pod> Table<T> {
         let machine = runtime.machine();
         let cells =
             runtime.allocate("a new table", site, || Cells::of::<T>(machine, values.len()))?;
-        cells.write(machine, bytemuck::cast_slice(values))?;
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        cells.write(machine, bytes)?;
+        if machine.comm.size() > 1 {
+            runtime.agreement.add(site, crc32fast::hash(bytes).into());
+        }
         Ok(Self { cells: Rc::new(cells), runtime: runtime.clone(), element: PhantomData })
     }
 

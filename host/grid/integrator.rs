@@ -9,7 +9,7 @@ use std::panic::Location;
 use kernweave_device::Float;
 
 use crate::error::Result;
-use crate::field::{Field, Outcome, Scalar, launch};
+use crate::field::{Field, Outcome, Scalar, State, launch};
 use crate::gpu_kernels::models::{ClassicalEnd, ConvexEnd, ConvexStage, EulerStage, StageTime};
 use crate::store::{Need, Storage};
 
@@ -40,6 +40,20 @@ impl Scheme {
 pub struct Integrator<T, const N: usize = 1> {
     scheme: Scheme,
     stages: Vec<[Field<T>; N]>,
+    names: [SlopeName; N],
+}
+
+impl<T, const N: usize> State for Integrator<T, N> {}
+
+/// What plans and messages call the slope of one field.
+struct SlopeName(String);
+
+impl SlopeName {
+    /// Each stage gets new zeros, which cost nothing if the right-hand side overwrites them.
+    #[track_caller]
+    fn slope_of<T: Float>(&self, field: &Field<T>) -> Field<T> {
+        field.scratch_for_changes().named(&self.0)
+    }
 }
 
 impl<T: Float, const N: usize> Integrator<T, N> {
@@ -65,13 +79,14 @@ impl<T: Float, const N: usize> Integrator<T, N> {
             }
             stages.push(allocated.try_into().ok().expect("one for each field"));
         }
-        Ok(Self { scheme, stages })
+        let names = state.map(|u| SlopeName(format!("the slope of {}", u.cell().label())));
+        Ok(Self { scheme, stages, names })
     }
 
     /// Advances `state` and `t` by `dt`.
     ///
     /// `rhs(slopes, fields, t)` records the statements that write the time derivative of each of
-    /// `fields`, which have the state's boundaries. While it runs, `t` holds the time of the stage,
+    /// `fields`, which have the state's boundaries, to `slopes`, which start as zeros. While it runs, `t` holds the time of the stage,
     /// so a boundary that reads `t` is right in every stage.
     #[track_caller]
     pub fn step<O: Outcome>(
@@ -82,10 +97,9 @@ impl<T: Float, const N: usize> Integrator<T, N> {
         mut rhs: impl FnMut([&mut Field<T>; N], [&Field<T>; N], &Scalar<T>) -> O,
     ) -> Result<()> {
         for (y, u) in self.stages.iter_mut().flat_map(|stage| stage.iter_mut().zip(&state)) {
-            y.boundaries = u.boundaries.clone();
+            y.take_boundaries(u.boundaries.clone());
         }
-        let label = |n: usize| format!("the slope of {}", state[n].cell().label());
-        let mut k: [_; N] = from_fn(|n| state[n].scratch_like().named(&label(n)));
+        let mut k: [_; N] = from_fn(|n| self.names[n].slope_of(state[n]));
         let mut start = Scalar::unset(t.runtime());
         let (half, third) = (T::of(0.5), T::of(1.0 / 3.0));
         let first = if self.scheme == Scheme::Rk4 { half } else { T::ONE };
@@ -96,6 +110,7 @@ impl<T: Float, const N: usize> Integrator<T, N> {
         }
         start.set(&*t);
         let mut slopes = |k: &mut [Field<T>; N], y: &[Field<T>; N], fraction: T| {
+            *k = from_fn(|n| self.names[n].slope_of(&y[n]));
             launch(StageTime, &mut *t, (&start, fraction, dt));
             rhs(k.each_mut(), y.each_ref(), t).into_result()
         };

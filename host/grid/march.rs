@@ -29,20 +29,21 @@ impl World {
         mut step: impl FnMut(&mut S) -> O,
         mut output: impl FnMut(&mut S, u64) -> Result<()>,
     ) -> Result<u64> {
-        self.0.outside_bodies("`march`", Location::caller())?;
+        let site = Location::caller();
+        self.0.outside_bodies("`march`", site)?;
         if every == 0 {
-            return Err(Error::statement(Location::caller(), "`every` must be at least 1"));
+            return Err(Error::statement(site, "`every` must be at least 1"));
         }
         let mut done = 0;
         while done < steps {
-            let ending = self.repeat(every.min(steps - done), || step(state))?;
-            let (more, has_stopped) = (ending.iterations.get()?, ending.code.get()? != 0);
-            if more == 0 {
+            let count = every.min(steps - done);
+            let end = self.0.repeat(count, site, &mut || step(state).into_result())?;
+            if end.done == 0 {
                 break;
             }
-            done += more;
+            done += end.done;
             output(state, done)?;
-            if has_stopped {
+            if end.code != 0 {
                 break;
             }
         }

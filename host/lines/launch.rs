@@ -44,9 +44,8 @@ pub(super) fn record_along(axis: usize, bound: Bound, mut call: Apply, spare: Op
             return runtime.fail(Error::statement(site, format!("in `{name}`, {cause}")));
         }
     };
-    let roles: Vec<_> = call.operands().map(|(_, role)| role).collect();
     let mut afterwards = Vec::new();
-    for (operand, role) in call.args.iter_mut().chain(&mut call.outputs).zip(roles) {
+    for (operand, role) in call.operands_mut() {
         let Operand::Field(field) = operand else { continue };
         let wanted = lines.partition(field.partition.whole().hi[lines.axis]);
         if wanted.is_cut_like(&field.partition) {

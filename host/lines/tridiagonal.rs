@@ -132,7 +132,8 @@ pub fn solve_tridiagonal<T: Float>(
         let cause = format!("{label} has shape {own:?}, and the right-hand sides {wanted:?}");
         return x.runtime().fail(Error::statement(Location::caller(), cause));
     }
-    let (mut bound, mut ratios) = (Bound::default(), x.scratch_like());
+    let mut ratios = Field::<T>::new(x.layout(), Location::caller());
+    let mut bound = Bound::default();
     let call = bound.apply(Eliminate, (), (x, lower, diagonal, upper, &mut ratios));
     record_along(axis, bound, call, Some(ratios.cell().id));
 }

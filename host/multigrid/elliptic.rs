@@ -92,7 +92,7 @@ impl<T: Float, const D: usize> EllipticBuilder<T, D> {
 
     /// A positive k in each cell, such as `&k` or `1.0 / &density`. A face gets the harmonic mean.
     pub fn varying_diffusion(self, k: impl Into<Expr<T>>) -> Self {
-        Self { diffusion: (1.0, Some(k.into())), ..self }
+        Self { diffusion: (1.0, Some(k.into().following())), ..self }
     }
 
     /// A constant c, which is not negative.
@@ -102,7 +102,7 @@ impl<T: Float, const D: usize> EllipticBuilder<T, D> {
 
     /// A c in each cell, which is not negative.
     pub fn varying_reaction(self, c: impl Into<Expr<T>>) -> Self {
-        Self { reaction: (1.0, Some(c.into())), ..self }
+        Self { reaction: (1.0, Some(c.into().following())), ..self }
     }
 
     fn axis(&self, axis: usize) -> Result<Axis> {
@@ -269,7 +269,6 @@ impl<T: Float> Elliptic<T> {
             return layout.runtime.fail(Error::statement(Location::caller(), cause));
         }
         let (mut zeros, mut flux) = (layout.scratch(), layout.scratch());
-        zeros.fill(T::ZERO);
         zeros.set_boundary(axis, side, values);
         self.0.stencil.borrow().apply(&mut flux, &zeros, &zeros.boundaries);
         *b -= &flux;

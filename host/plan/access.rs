@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use kernweave_device::abi::Role;
 
-use super::{After, Apply, Operand, Pass};
+use super::{After, Apply, Operand, Pass, writes};
 use crate::device::MAX_REDUCTIONS;
 use crate::store::FieldCell;
 
@@ -13,6 +13,8 @@ const MOST_FIELDS: usize = 24;
 const MOST_CALLS: usize = 64;
 /// A launch carries 4 KiB of arguments.
 const MOST_WORDS: usize = 480;
+/// The words of a matrix's row, which are more than those of any field or table.
+const ROW_WORDS: usize = 44;
 
 /// How a field is used.
 #[derive(Clone)]
@@ -91,12 +93,10 @@ impl Access {
     fn add_call(&mut self, call: &Apply) {
         for (operand, role) in call.operands() {
             let reads = !matches!(role, Role::Write | Role::Reduce(_));
-            let writes = matches!(
-                role,
-                Role::Update | Role::Write | Role::TableMut | Role::LineMut | Role::AddressMut
-            );
+            // A reduction is written by the tail.
+            let writes = writes(role) && !matches!(role, Role::Reduce(_));
             self.words += match (operand, role) {
-                (_, Role::Row) => 44,
+                (_, Role::Row) => ROW_WORDS,
                 (_, Role::Index { dims }) => 5 * usize::from(dims),
                 (_, Role::Across { .. }) => 10,
                 (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => 6,
@@ -121,7 +121,11 @@ impl Access {
             }
             if let Operand::Halo(halo) = operand {
                 self.entry(&halo.field).boundaries = Some(halo.boundaries.id);
-                for kernel in halo.boundaries.sides.iter().flatten().flat_map(|side| &side.kernel) {
+                // No statement writes the ghosts of a borrowed field.
+                let sides = halo.boundaries.sides.iter().flatten();
+                for kernel in
+                    sides.filter(|side| side.lender().is_none()).flat_map(|side| &side.kernel)
+                {
                     let words = self.words;
                     self.add_call(kernel);
                     self.words = words;
@@ -165,7 +169,19 @@ impl Access {
     }
 
     /// Whether a statement alone is too much for a launch.
-    pub fn exceeds_a_launch(&self) -> bool {
-        self.reductions > MAX_REDUCTIONS || self.words + 3 * self.fields.len() > MOST_WORDS
+    pub fn exceeds_a_launch(pass: &Pass) -> bool {
+        let is_plain = |operand: &Operand| match operand {
+            Operand::Const(width, _) | Operand::PerShard(width, _) => width.words() <= ROW_WORDS,
+            Operand::Scalar(slot) => slot.cells.width.words() <= ROW_WORDS,
+            _ => true,
+        };
+        // Most statements have too few operands for a closer look.
+        let mut operands = pass.calls.iter().flat_map(|call| call.args.iter().chain(&call.outputs));
+        let few = MAX_REDUCTIONS.min(MOST_WORDS / ROW_WORDS);
+        if operands.by_ref().take(few).all(is_plain) && operands.next().is_none() {
+            return false;
+        }
+        let access = Self::of([pass]);
+        access.reductions > MAX_REDUCTIONS || access.words + 3 * access.fields.len() > MOST_WORDS
     }
 }

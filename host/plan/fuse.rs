@@ -22,6 +22,28 @@ pub(super) fn steps(statements: Vec<Statement>, fuse: bool) -> Vec<Step> {
     fuser.done
 }
 
+/// For each pass over points, whether it would join the pass before it. Any other statement that
+/// ends a group has `false`.
+pub(super) fn joins(statements: &[Statement]) -> Vec<Option<bool>> {
+    let mut fuser = Fuser { fuse: true, done: Vec::new(), open: None };
+    let joins = |statement: &Statement| {
+        match statement {
+            Statement::Pass(pass) if pass.domain.is_some() => {
+                fuser.pass(pass.clone());
+                return fuser.open.as_ref().map(|open| open.group.passes.len() > 1);
+            }
+            Statement::Pass(pass) => fuser.after(pass.site, After::Scalars(pass.clone())),
+            Statement::Swap(pair, site) => fuser.after(site, After::Swap(pair.clone())),
+            _ => {
+                fuser.close();
+                return Some(false);
+            }
+        }
+        None
+    };
+    statements.iter().map(joins).collect()
+}
+
 struct Fuser {
     fuse: bool,
     done: Vec<Step>,

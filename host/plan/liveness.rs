@@ -29,16 +29,16 @@ impl Live {
 }
 
 pub(super) fn mark_dead_stores(steps: &mut [Step]) {
-    walk(steps, &mut Live::default(), &mut Vec::new());
+    walk(steps, &mut Live::default(), &mut vec![Live::default()]);
 }
 
-/// `exits` holds what is live after each enclosing loop.
+/// `exits` holds what is live after all the steps, and after each enclosing loop.
 fn walk(steps: &mut [Step], live: &mut Live, exits: &mut Vec<Live>) {
     for step in steps.iter_mut().rev() {
         match step {
             Step::Group(group) => walk_group(group, live, exits),
             Step::Transfer(transfer) => live.set(&transfer.from, true),
-            Step::Watch(watch) => watch.fields.iter().for_each(|field| live.set(field, true)),
+            Step::Watch(_) => {}
             Step::Loop(it) => {
                 // The first walk finds what an iteration reads from the one before.
                 let after = live.clone();

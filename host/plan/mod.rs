@@ -1,12 +1,14 @@
 //! Turns statements into fused groups. Nothing here touches a device or talks to a rank.
 
 mod access;
-mod fingerprint;
 mod fuse;
+mod key;
 mod liveness;
 mod lower;
+mod scratch;
 mod statement;
 mod summary;
+mod trips;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -14,10 +16,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 pub(crate) use access::Access;
-pub(crate) use fingerprint::{are_alike, fingerprint};
+pub(crate) use key::{Key, Object, are_alike};
 pub(crate) use lower::{Lowered, Source, lower};
+pub(crate) use scratch::with_zeros;
 pub(crate) use statement::*;
 pub use summary::Plan;
+pub(crate) use trips::TripFinder;
 
 use crate::error::Site;
 use crate::store::{FieldCell, Slot};

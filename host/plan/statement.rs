@@ -19,6 +19,30 @@ pub(crate) enum Statement {
     Watch(Watch),
 }
 
+impl Statement {
+    pub fn site(&self) -> Site {
+        match self {
+            Self::Pass(Pass { site, .. })
+            | Self::Swap(_, site)
+            | Self::Stop(Stop { site, .. })
+            | Self::Loop(Loop { site, .. })
+            | Self::Transfer(Transfer { site, .. })
+            | Self::Watch(Watch { site, .. }) => site,
+        }
+    }
+
+    /// Whether it writes the field, the scalar or the table with this id. That of a loop is left to
+    /// the statements in its body.
+    pub fn writes(&self, id: u64) -> bool {
+        match self {
+            Self::Pass(pass) => pass.written().any(|operand| operand.id() == Some(id)),
+            Self::Swap(pair, _) => pair.iter().any(|field| field.id == id),
+            Self::Transfer(transfer) => transfer.to.id == id,
+            Self::Stop(_) | Self::Loop(_) | Self::Watch(_) => false,
+        }
+    }
+}
+
 /// Kernels applied in turn to each point of a domain, or once to scalars.
 #[derive(Clone)]
 pub(crate) struct Pass {
@@ -29,11 +53,27 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
+    /// A copy at each point of a domain, or between scalars.
+    pub fn copy(from: Operand, to: Operand, domain: Option<Domain>, site: Site) -> Self {
+        Self { calls: vec![Apply::copy(from, to)], domain, site, raw: None }
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = &Operand> {
+        let operands = self.calls.iter().flat_map(Apply::operands);
+        operands.filter(|(_, role)| writes(*role)).map(|(operand, _)| operand)
+    }
+
     pub fn reduces(&self) -> bool {
         let mut outputs =
             self.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.outputs);
         outputs.any(|kind| matches!(kind.role, Role::Reduce(_)))
     }
+}
+
+/// Whether a kernel changes an operand that has this role.
+pub(crate) fn writes(role: Role) -> bool {
+    use Role::{AddressMut, LineMut, Reduce, TableMut, Update, Write};
+    matches!(role, Update | Write | Reduce(_) | TableMut | LineMut | AddressMut)
 }
 
 /// What a kernel of the raw layer needs besides its arguments.
@@ -82,11 +122,17 @@ impl Apply {
 
     /// The arguments and then the outputs, each with what the kernel does to it.
     pub fn operands(&self) -> impl Iterator<Item = (&Operand, Role)> {
-        let arg = |(i, arg)| (arg, self.code.map_or(Role::Read, |code| code.args[i as usize].role));
-        let output =
-            |(i, to)| (to, self.code.map_or(Role::Write, |code| code.outputs[i as usize].role));
-        (0_u8..).zip(&self.args).map(arg).chain((0_u8..).zip(&self.outputs).map(output))
+        self.args.iter().chain(&self.outputs).zip(roles(self.code))
     }
+
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = (&mut Operand, Role)> {
+        self.args.iter_mut().chain(&mut self.outputs).zip(roles(self.code))
+    }
+}
+
+fn roles(code: Option<Code>) -> impl Iterator<Item = Role> {
+    let kinds = code.into_iter().flat_map(|code| code.0.args.iter().chain(code.0.outputs));
+    kinds.map(|kind| kind.role).chain([Role::Read, Role::Write])
 }
 
 #[derive(Clone)]
@@ -113,6 +159,18 @@ pub(crate) enum Operand {
 impl Operand {
     pub fn constant<T: Pod>(value: T) -> Self {
         Self::Const(Width::of::<T>(), words_of(&value).into())
+    }
+
+    pub fn zeros(width: Width) -> Self {
+        Self::Const(width, vec![0; width.words()].into())
+    }
+
+    /// That of its field, scalar or table.
+    pub fn id(&self) -> Option<u64> {
+        match self {
+            Self::Scalar(Slot { cells, .. }) | Self::Table(cells) => Some(cells.id),
+            _ => self.field().map(|field| field.id),
+        }
     }
 
     pub fn field(&self) -> Option<&Rc<FieldCell>> {
@@ -145,10 +203,12 @@ pub(crate) struct Boundaries {
     pub id: u64,
     /// The lower and the upper side of each internal axis.
     pub sides: [[Side; 2]; 3],
+    /// The axis and the side of each wall whose faces hold its value, in the order of their setting.
+    pub pins: Vec<[usize; 2]>,
 }
 
 /// The points beyond one wall get the values that `beyond` leads to, and then `kernel` runs on them.
-/// With neither they are 0.
+/// With neither they are 0. A kernel that copies from a field takes that one's ghosts.
 #[derive(Clone, Default)]
 pub(crate) struct Side {
     pub beyond: Beyond,
@@ -159,6 +219,11 @@ impl Side {
     /// Whether what it writes is independent of the field's values.
     pub fn is_constant(&self) -> bool {
         self.kernel.as_ref().is_none_or(|kernel| kernel.code.is_none())
+    }
+
+    /// The borrowed field whose ghosts lie beyond the wall.
+    pub fn lender(&self) -> Option<&Rc<FieldCell>> {
+        self.kernel.as_ref()?.args.first()?.field()
     }
 }
 
@@ -195,7 +260,7 @@ pub(crate) struct Transfer {
     pub site: Site,
 }
 
-/// Ends a loop if a scalar is not 0.
+/// Ends a loop if a scalar is not 0. Outside all loops it skips the rest of the statements.
 pub(crate) struct Stop {
     pub condition: Slot,
     pub code: u32,
@@ -224,9 +289,6 @@ pub(crate) type Action = dyn Fn(&Machine, u64) -> Result<()>;
 /// Host code that looks at finished values in some iterations of the innermost loop.
 pub(crate) struct Watch {
     pub every: u64,
-    /// How many branches lie between the statement and that loop.
-    pub outward: usize,
-    pub fields: Vec<Rc<FieldCell>>,
     pub action: Box<Action>,
     pub site: Site,
 }

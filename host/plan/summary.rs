@@ -66,7 +66,12 @@ impl Plan {
                     writeln!(self.text, "copy {} to {}  ({line})", from.label(), to.label())?;
                 }
                 Step::Watch(watch) => {
-                    writeln!(self.text, "watch every {}  ({})", watch.every, line_of(watch.site))?;
+                    let every = counted(watch.every as usize, "trip");
+                    writeln!(
+                        self.text,
+                        "the host waits, once in {every}  ({})",
+                        line_of(watch.site)
+                    )?;
                 }
             }
         }

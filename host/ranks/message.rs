@@ -6,6 +6,7 @@ use bytemuck::Pod;
 
 use crate::error::{Error, Result, Site};
 use crate::field::Field;
+use crate::store::Partition;
 
 /// Data for [`Ranks`](crate::Ranks): a number, a slice, array or `Vec` of `Pod` values, or a
 /// rank-local [`Field`], whose points count in C order.
@@ -74,7 +75,7 @@ impl<T: Pod> Message for Field<T> {
         storage.read(machine, partition, &whole, |piece, bytes| {
             let rows = bytemuck::cast_slice(bytes).chunks(piece.extents()[2] as usize);
             for (first, row) in piece.rows().zip(rows) {
-                values[self.offset(first)..][..row.len()].copy_from_slice(row);
+                values[offset(partition, first)..][..row.len()].copy_from_slice(row);
             }
             Ok(())
         })?;
@@ -83,14 +84,16 @@ impl<T: Pod> Message for Field<T> {
 
     fn overwrite(&mut self, site: Site, fill: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
         let mut values = self.room(site)?;
-        let storage = self.settled(self.call("a message", site))?;
-        fill(&mut values)?;
-        storage.write(self.runtime().machine(), &self.cell().partition, |piece, bytes| {
-            let rows = bytemuck::cast_slice_mut::<_, T>(bytes);
-            for (first, row) in piece.rows().zip(rows.chunks_mut(piece.extents()[2] as usize)) {
-                row.copy_from_slice(&values[self.offset(first)..][..row.len()]);
-            }
-            Ok(())
+        let layout = self.layout().clone();
+        self.rewrite(self.call("a message", site), |storage| {
+            fill(&mut values)?;
+            storage.write(layout.runtime.machine(), &layout.partition, |piece, bytes| {
+                let rows = bytemuck::cast_slice_mut::<_, T>(bytes);
+                for (first, row) in piece.rows().zip(rows.chunks_mut(piece.extents()[2] as usize)) {
+                    row.copy_from_slice(&values[offset(&layout.partition, first)..][..row.len()]);
+                }
+                Ok(())
+            })
         })
     }
 }
@@ -106,9 +109,9 @@ impl<T: Pod> Field<T> {
         bytemuck::try_zeroed_vec(self.count())
             .map_err(|()| Error::Memory(format!("the host has no room to pass on {}", label())))
     }
+}
 
-    fn offset(&self, [i, j, k]: [i64; 3]) -> usize {
-        let [_, rows, row] = self.cell().partition.whole().hi;
-        ((i * rows + j) * row + k) as usize
-    }
+fn offset(partition: &Partition, [i, j, k]: [i64; 3]) -> usize {
+    let [_, rows, row] = partition.whole().hi;
+    ((i * rows + j) * row + k) as usize
 }

@@ -143,7 +143,9 @@ impl<'a, T: Float> Cycle<'a, T> {
         let world = self.world;
         match self.plan.take() {
             Some(plan) => *plan = world.plan(|| world.repeat(count, || body(self)).map(drop))?,
-            None => drop(world.repeat(count, || body(self))?),
+            None => drop(
+                world.replay_at(count, std::panic::Location::caller(), &mut || Ok(body(self)))?,
+            ),
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ impl<T: Float> Solver<T> {
         let mut verdict = self.start(&world, x, a, b, m);
         self.control.observers.watch_start(&world);
 
-        world.repeat(u64::MAX, || {
+        world.replay_at(u64::MAX, std::panic::Location::caller(), &mut || {
             stop_if(&verdict.is_done, 1);
             self.begin_cycle(&verdict, b);
             self.cycle(a, m, None)?;

@@ -62,17 +62,15 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
+    /// The version of new cells.
+    pub const UNWRITTEN: u64 = 1;
+
     /// Cells whose contents are undefined until they are written.
     pub fn of<T: 'static>(machine: &Machine, len: usize) -> Result<Self> {
         Self::holding(machine, Element::of::<T>(), len)
     }
 
-    /// The same on the host, whatever the machine.
-    pub fn hosted<T: 'static>(len: usize) -> Self {
-        Self::hosting(Element::of::<T>(), len)
-    }
-
-    fn holding(machine: &Machine, element: Element, len: usize) -> Result<Self> {
+    pub fn holding(machine: &Machine, element: Element, len: usize) -> Result<Self> {
         let bytes = element.width.size * len;
         let need =
             || Need { name: "a table".into(), bytes: vec![bytes as u64; machine.shards.len()] };
@@ -90,7 +88,7 @@ impl Cells {
     }
 
     fn at(home: Home, element: Element, len: usize, _reservation: Option<Reservation>) -> Self {
-        let (id, width, version) = (fresh_id(), element.width, Cell::new(1));
+        let (id, width, version) = (fresh_id(), element.width, Cell::new(Self::UNWRITTEN));
         Self { id, width, element, len, version, home, _reservation }
     }
 

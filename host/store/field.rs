@@ -40,6 +40,10 @@ pub(crate) struct FieldCell {
     /// Whether the program has let go of it, so that only queued statements can read it.
     pub dropped: Cell<bool>,
     pub tenure: Cell<Tenure>,
+    /// Whether it is a scratch field that no plan has given its zeros yet.
+    pub needs_zeros: Cell<bool>,
+    /// For each side of a borrowed field, whether a boundary has replaced the application's ghosts.
+    pub lost_ghosts: Cell<[[bool; 2]; 3]>,
 }
 
 /// Whose memory a field is in.
@@ -55,8 +59,18 @@ pub(crate) enum Tenure {
 
 impl FieldCell {
     pub fn new(partition: Rc<Partition>, element: Element, made_at: Site) -> Self {
-        let (name, storage, dropped, tenure) = Default::default();
-        Self { id: fresh_id(), partition, element, made_at, name, storage, dropped, tenure }
+        Self {
+            id: fresh_id(),
+            partition,
+            element,
+            made_at,
+            name: RefCell::default(),
+            storage: RefCell::default(),
+            dropped: Cell::new(false),
+            tenure: Cell::default(),
+            needs_zeros: Cell::new(false),
+            lost_ghosts: Cell::default(),
+        }
     }
 
     pub fn label(&self) -> String {
@@ -187,12 +201,17 @@ impl Storage {
         Ok(Self { parts, pad, halo, constants, borrowed: 0, touched, _reservation: reservation })
     }
 
-    /// The application's memory, whose ghosts beyond the walls stand for the default boundaries.
-    /// `geometry` is a hash of the strides on all ranks.
+    /// The application's memory. `geometry` is a hash of the strides on all ranks.
     pub fn borrowing(parts: Vec<Part>, pad: i64, geometry: u64, copies: Reservation) -> Self {
-        let (halo, constants, touched) = (Cell::default(), Cell::new(Filled::ZEROS), false.into());
-        let (borrowed, _reservation) = (geometry | 1, Some(copies));
-        Self { parts, pad, halo, constants, borrowed, touched, _reservation }
+        Self {
+            parts,
+            pad,
+            halo: Cell::default(),
+            constants: Cell::default(),
+            borrowed: geometry | 1,
+            touched: Cell::new(false),
+            _reservation: Some(copies),
+        }
     }
 
     /// Notes that the field's values have changed.

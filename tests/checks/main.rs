@@ -6,6 +6,8 @@ mod worlds;
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "mpi")]
+mod agreement;
 mod dumps;
 #[cfg(feature = "mpi")]
 mod guest;

@@ -2,10 +2,11 @@
 
 use std::env;
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use kernweave::{Boundary, Error, Field, Result, Side, World, launch, stop_if, sum, when};
+use kernweave::{Boundary, Error, Result, World, launch, stop_if, sum};
 
-use crate::kernels::{LookUp, Root, Spread};
+use crate::kernels::{LookUp, Root};
 use crate::worlds::{cpus, on, plain};
 
 /// A program that fails, and the text on the line of `kernels.rs` at which it does.
@@ -86,13 +87,24 @@ fn refused<R>(cause: &str, program: impl FnOnce(&World) -> Result<R>) {
 }
 
 #[test]
-fn a_body_cannot_depend_on_the_host() {
-    let (mut t, mut kept) = (0.0, None);
-    let mut next = || std::mem::replace(&mut t, 1.0);
-    refused("changes from one call", |w| w.repeat(2, || drop(w.scalar(next()))));
-    refused("`get` cannot stand", |w| w.repeat(2, || w.scalar(1.0).get().map(drop)));
-    refused("a new field cannot", |w| w.repeat(2, || w.layout(1)?.zeros::<f64>().map(drop)));
-    refused("drops or rebinds", |w| w.repeat(2, || kept = Some(w.scalar(1.0))));
+fn a_closed_body_cannot_depend_on_the_host() {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let step = |w: &World| drop(w.scalar(CALLS.fetch_add(1, Relaxed)));
+    refused("changes from one call", |w| w.replay(2, (), |()| step(w)));
+    refused("changes from one", |w| w.replay(1, (), |()| w.replay(2, (), |()| step(w)).map(drop)));
+    let zeros = |w: &World| w.layout(1).unwrap().scratch::<f64>();
+    refused("`get` cannot stand", |w| w.replay(2, (), |()| w.scalar(1.0).get().map(drop)));
+    refused("a new field cannot", |w| w.replay(2, (), |()| w.layout(1)?.zeros::<u8>().map(drop)));
+    refused("drops or rebinds", |w| w.replay(2, &mut zeros(w), |u| *u = zeros(w)));
+}
+
+#[test]
+fn the_host_cannot_read_what_a_stop_may_have_skipped() {
+    let past_a_stop = |w: &World| {
+        stop_if(w.scalar(0_u32), 1);
+        w.scalar(1.0)
+    };
+    refused("cannot follow a `stop_if`", |w| w.repeat(2, || past_a_stop(w).get().map(drop)));
 }
 
 #[test]
@@ -107,31 +119,9 @@ fn a_statement_that_makes_no_sense_is_refused() {
 }
 
 #[test]
-fn a_loop_in_a_body_that_is_recorded_once_cannot_depend_on_the_host() {
-    const CAUSE: &str = "changes from one call";
-    let mut t = 0.0;
-    let mut step = |w: &World| {
-        t += 0.5;
-        drop(w.scalar(t));
-    };
-    refused(CAUSE, |w| w.repeat(1, || w.repeat(100, || step(w)).map(drop)));
-    refused(CAUSE, |w| w.plan(|| w.repeat(1, || w.repeat(2, || step(w)).map(drop)).map(drop)));
-}
-
-#[test]
-fn a_boundary_cannot_change_where_that_would_not_be_honoured() {
-    const CAUSE: &str = "`Boundary::scalar`";
-    let field = |w: &World| w.grid([8])?.zeros::<f64>();
-    let (no, even) = (|w: &World| w.scalar(0_u32), Boundary::even);
-    refused(CAUSE, |w| field(w).map(|mut u| when(no(w), || u.set_boundaries(even()))));
-    refused(CAUSE, |w| field(w).map(|mut u| when(no(w), || u.set_wall(0, Side::Upper, 1.0))));
-    refused(CAUSE, |w| field(w).map(|mut u| when(no(w), || _ = w.repeat(2, || u.set_walls(1.0)))));
-    refused(CAUSE, |w| field(w).and_then(|mut u| w.plan(|| u.set_boundaries(even()))));
-
-    // The first iteration would have to see other walls than the second.
-    let late = |u: &mut Field<f64>| {
-        launch(Spread, &mut u.scratch_like(), &*u);
-        u.set_boundaries(even());
-    };
-    refused("changes from one", |w| field(w).and_then(|mut u| w.repeat(2, || late(&mut u))));
+fn a_plan_cannot_change_a_boundary() {
+    let (field, even) = (|w: &World| w.grid([8])?.zeros::<f64>(), Boundary::even);
+    refused("`Boundary::scalar`", |w| {
+        field(w).and_then(|mut u| w.plan(|| u.set_boundaries(even())))
+    });
 }

@@ -93,3 +93,8 @@ pub fn classify(x: &u16) -> u32 {
         _ => u32::from((*x as i16).max(-2) == -2),
     }
 }
+
+#[kernel]
+pub fn laplacian(u: Near<f64, 2>) -> f64 {
+    u.laplacian()
+}

@@ -8,6 +8,7 @@ mod bodies;
 mod faults;
 #[allow(clippy::type_complexity, reason = "a kernel spells out its results")]
 mod kernels;
+mod meaning;
 mod plans;
 mod programs;
 mod random;

@@ -58,3 +58,18 @@ fn a_borrowing_sees_what_a_stream_was_still_writing() -> Result<()> {
     assert_eq!(total(&mut buffer)?, 2.0 * LEN as f64);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_table_has_read_pinned_memory_when_it_is_made() -> Result<()> {
+    let _context = cust::quick_init().map(std::mem::ManuallyDrop::new).unwrap();
+    let world = on("gpu0");
+    let mut busy = world.layout(1 << 26)?.zeros::<f64>()?;
+    let mut pinned = LockedBuffer::new(&1.0, 1 << 20).unwrap();
+    // The copy has to queue behind these.
+    world.replay(40, &mut busy, |busy| *busy += 1.0)?;
+    let table = world.table(&pinned)?;
+    pinned.fill(2.0);
+    assert!(table.to_vec()?.iter().all(|&value| value == 1.0));
+    Ok(())
+}

@@ -1,10 +1,13 @@
-//! Random programs, replayed and in plain loops, against the same programs in plain Rust.
+//! Random programs, in the library's loops and in plain ones, against the same in plain Rust.
 
 mod oracle;
+mod plain;
 mod recorded;
 
 use kernweave::{Result, World};
+use proptest::bool::weighted;
 use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -49,12 +52,12 @@ enum Line {
         from: usize,
         start: usize,
     },
-    /// A stencil, which wraps around on the odd ones of the first fields.
+    /// A stencil, which sees the field's boundaries.
     Spread {
         to: usize,
         from: usize,
     },
-    /// A matrix that sends point `7i + 3` to `i`.
+    /// A matrix that sends point `7i + 3` to `i`, unless the points are faces.
     Shuffle {
         to: usize,
         from: usize,
@@ -78,8 +81,32 @@ enum Line {
         s: usize,
         other: usize,
     },
+    /// Mixes the host's counter in, as a constant.
+    MixCounter {
+        to: usize,
+        from: usize,
+    },
+    /// Takes the newest expression that is held, if there is one.
+    UseHeld {
+        to: usize,
+    },
+    /// Gives a field that is not borrowed a wall, with a scalar's value or else with 9.
+    SetWall {
+        to: usize,
+        side: usize,
+        s: Option<usize>,
+    },
     /// Waits for the devices, outside loops.
     Sync,
+    /// Adds 1 to the host's counter or resets it, outside closed loops.
+    Count {
+        resets: bool,
+    },
+    /// A branch on the host's counter.
+    If {
+        below: u64,
+        body: Vec<Line>,
+    },
     /// Ends the innermost loop, if there is one.
     StopIf {
         s: usize,
@@ -93,19 +120,48 @@ enum Line {
     },
     Repeat {
         count: u64,
+        is_closed: bool,
         body: Vec<Line>,
     },
-    /// Runs a body with one more field, a scratch copy.
+    /// Runs a body with one more field: scratch, and with the boundaries of another.
     Let {
-        from: usize,
+        like: usize,
         body: Vec<Line>,
     },
+    /// Runs a body while the expression of a `Combine` is held.
+    Hold {
+        a: usize,
+        b: usize,
+        s: usize,
+        body: Vec<Line>,
+    },
+}
+
+/// Where a program runs.
+#[derive(Clone, Copy, Debug)]
+struct Setting {
+    /// If not, the odd ones of the first fields are periodic. If so, they have walls.
+    on_faces: bool,
+    /// Whether the first field is an array with these [`GHOSTS`].
+    borrows: bool,
+}
+
+const GHOSTS: [f64; 2] = [7.0, 11.0];
+
+impl Setting {
+    /// The lines that every program starts with.
+    fn walls(self) -> Vec<Line> {
+        let walls = [(0, 0, None), (0, 1, Some(1)), (2, 1, None)];
+        let walls = walls.map(|(to, side, s)| Line::SetWall { to, side, s });
+        if self.on_faces { walls.into() } else { Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 struct State {
     fields: Vec<Vec<f64>>,
     scalars: Vec<f64>,
+    counter: u64,
     /// A hash of how each loop ended.
     trace: u64,
 }
@@ -115,7 +171,7 @@ impl State {
         let value = |n: usize| ((n * n * 31 + n * (2 * seed + 1) + seed) % MODULUS as usize) as f64;
         let field = |f: usize| (0..POINTS).map(|i| value(f * POINTS + i)).collect();
         let scalars = (0..SCALARS).map(|s| value(1000 + s)).collect();
-        Self { fields: (0..FIELDS).map(field).collect(), scalars, trace: 0 }
+        Self { fields: (0..FIELDS).map(field).collect(), scalars, counter: 0, trace: 0 }
     }
 }
 
@@ -127,11 +183,6 @@ fn place(number: usize, all: usize) -> usize {
 /// The places of two different items.
 fn places(first: usize, second: usize, all: usize) -> [usize; 2] {
     [place(first, all), place(first + 1 + second % (all - 1), all)]
-}
-
-/// An iteration is complete at a stop that only stops follow.
-fn completes(rest: &[Line]) -> bool {
-    rest.iter().all(|line| matches!(line, Line::StopIf { .. } | Line::Sync))
 }
 
 fn lines() -> impl Strategy<Value = Vec<Line>> {
@@ -150,32 +201,50 @@ fn lines() -> impl Strategy<Value = Vec<Line>> {
         1 => (s(), f(), 0..POINTS).prop_map(|(s, from, point)| Line::Pick { s, from, point }),
         3 => (s(), s()).prop_map(|(s, other)| Line::MixScalars { s, other }),
         1 => (s(), s()).prop_map(|(s, other)| Line::CopyScalar { s, other }),
+        1 => (f(), f()).prop_map(|(to, from)| Line::MixCounter { to, from }),
+        2 => f().prop_map(|to| Line::UseHeld { to }),
+        1 => (f(), 0..2_usize, option::of(s())).prop_map(|(to, side, s)| Line::SetWall { to, side, s }),
         1 => Just(Line::Sync),
-        4 => (s(), below, 1..9_u32).prop_map(|(s, below, code)| Line::StopIf { s, below, code }),
+        3 => weighted(0.1).prop_map(|resets| Line::Count { resets }),
+        3 => (s(), below, 1..9_u32).prop_map(|(s, below, code)| Line::StopIf { s, below, code }),
     ];
     let with_bodies = move |line: BoxedStrategy<Line>| {
         let (body, counts) = (|| vec(line.clone(), 1..7), select(vec![0, 1, 2, 3, 8, 70, 70]));
         prop_oneof![
             20 => line.clone(),
             1 => (s(), body()).prop_map(|(s, body)| Line::When { s, below: 600.0, body }),
-            3 => (counts, body()).prop_map(|(count, body)| Line::Repeat { count, body }),
-            2 => (f(), body()).prop_map(|(from, body)| Line::Let { from, body }),
+            1 => (1..40_u64, body()).prop_map(|(below, body)| Line::If { below, body }),
+            3 => (counts, any::<bool>(), body())
+                .prop_map(|(count, is_closed, body)| Line::Repeat { count, is_closed, body }),
+            3 => (f(), body()).prop_map(|(like, body)| Line::Let { like, body }),
+            2 => (f(), f(), s(), body(), f()).prop_map(|(a, b, s, body, to)| {
+                Line::Hold { a, b, s, body: [body, vec![Line::UseHeld { to }]].concat() }
+            }),
         ]
     };
     let line = (0..2).fold(plain.boxed(), |line, _| with_bodies(line).boxed());
-    (vec(line.clone(), 0..4), vec(line.clone(), 3..10), vec(line, 0..3))
-        .prop_map(|(a, body, b)| [a, vec![Line::Repeat { count: MOST_TRIPS[0], body }], b].concat())
+    let main = (any::<bool>(), vec(line.clone(), 3..10))
+        .prop_map(|(is_closed, body)| vec![Line::Repeat { count: MOST_TRIPS[0], is_closed, body }]);
+    let held = (any::<bool>(), f(), main).prop_map(|(holds, a, body)| match holds {
+        true => {
+            vec![Line::Hold { a, b: 1, s: 0, body: [body, vec![Line::UseHeld { to: 2 }]].concat() }]
+        }
+        false => body,
+    });
+    (vec(line.clone(), 0..4), held, vec(line, 0..3))
+        .prop_map(|(before, main, after)| [before, main, after].concat())
 }
 
 fn random_programs_match_plain_rust(world: &World) -> Result<()> {
     // A GPU compiles each program, but not for new values, and those move the stops.
-    let (cases, starts) = if has_gpu(world) { (5, 6) } else { (120, 1) };
-    for_all(cases, (lines(), 0..1000_usize), |(lines, seed)| {
+    let (cases, starts) = if has_gpu(world) { (8, 4) } else { (250, 1) };
+    let settings = any::<[bool; 2]>().prop_map(|[on_faces, borrows]| Setting { on_faces, borrows });
+    for_all(cases, (lines(), settings, 0..1000_usize), |(lines, setting, seed)| {
+        let lines = [setting.walls(), lines].concat();
         for start in (seed..seed + starts).map(State::start) {
-            let expected = oracle::run(&lines, start.clone());
-            assert_eq!(recorded::run(world, &lines, &start, Loops::Replayed)?, expected);
-            if !has_gpu(world) {
-                assert_eq!(recorded::run(world, &lines, &start, Loops::Plain)?, expected);
+            let expected = oracle::run(&lines, setting, start.clone());
+            for loops in [Loops::Ours, Loops::Plain] {
+                assert_eq!(recorded::run(world, &lines, setting, &start, loops)?, expected);
             }
         }
         Ok(())
