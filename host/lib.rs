@@ -65,6 +65,8 @@ mod manual {
     mod grids {}
     #[doc = include_str!("../docs/kernels.md")]
     mod kernels {}
+    #[doc = include_str!("../docs/loops.md")]
+    mod loops {}
     #[doc = include_str!("../docs/matrices.md")]
     mod matrices {}
     #[doc = include_str!("../docs/porting.md")]

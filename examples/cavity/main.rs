@@ -1,7 +1,7 @@
 //! The lid-driven cavity at Re = 100, run to a steady state by a projection method.
 //!
 //! Advection is explicit, viscosity is implicit along one axis after the other, and the pressure
-//! comes from CG with multigrid. All of it is one recorded loop.
+//! comes from CG with multigrid. All of it is one closed loop.
 //!
 //! Usage: `cavity [CELLS_ACROSS [MOST_STEPS]]`. It writes `cavity.png`, and prints lines of `y u`
 //! along the vertical centre line.
@@ -51,24 +51,26 @@ fn main() -> Result<()> {
     let (multigrid, mut solver) = (Multigrid::new(&laplacian)?, Solver::new(Cg, &phi)?);
     solver.constant_null_space(true).rtol(0.0).atol(TOLERANCE);
 
-    let ending = world.repeat(most_steps.into(), || {
-        x_faces.off_walls().launch(RateOfU, &mut du, (&u, &v, &p, h, NU));
-        y_faces.off_walls().launch(RateOfV, &mut dv, (&u, &v, &p, h, NU));
-        on_cells.solve(0, &mut du);
-        on_faces.solve(1, &mut du);
-        on_faces.solve(0, &mut dv);
-        on_cells.solve(1, &mut dv);
-        u += DT * &du;
+    let fields = [&mut u, &mut v, &mut du, &mut dv, &mut p, &mut phi, &mut div];
+    let ending = world.replay(most_steps.into(), (fields, &mut solver), |(fields, solver)| {
+        let [u, v, du, dv, p, phi, div] = fields;
+        x_faces.off_walls().launch(RateOfU, &mut *du, (&*u, &*v, &*p, h, NU));
+        y_faces.off_walls().launch(RateOfV, &mut *dv, (&*u, &*v, &*p, h, NU));
+        on_cells.solve(0, du);
+        on_faces.solve(1, du);
+        on_faces.solve(0, dv);
+        on_cells.solve(1, dv);
+        *u += DT * &*du;
         let u_rate = max(du.abs());
-        v += DT * &dv;
+        *v += DT * &*dv;
         let rate = max(dv.abs()).max(u_rate);
 
         // If −∇²φ = ∇·u, then u + ∇φ has no divergence.
-        launch(Divergence, &mut div, (&u, &v, h));
-        solver.solve(&mut phi, &laplacian, &div, Some(&multigrid))?;
-        x_faces.off_walls().launch(AddGradient, (), (&mut u, &phi, 1, h));
-        y_faces.off_walls().launch(AddGradient, (), (&mut v, &phi, 0, h));
-        p -= &phi / DT + NU * &div;
+        launch(Divergence, &mut *div, (&*u, &*v, h));
+        solver.solve(phi, &laplacian, div, Some(&multigrid))?;
+        x_faces.off_walls().launch(AddGradient, (), (u, &*phi, 1, h));
+        y_faces.off_walls().launch(AddGradient, (), (v, &*phi, 0, h));
+        *p -= &*phi / DT + NU * &*div;
         stop_if(rate.less(STEADY), 1);
         Ok(())
     })?;

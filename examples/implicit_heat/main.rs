@@ -1,6 +1,6 @@
 //! Heat in a square with cold walls, by backward Euler steps far above the explicit limit.
 //!
-//! Each step is a matrix-free CG solve, inside a time loop that is recorded once.
+//! Each step is a matrix-free CG solve, inside a closed time loop.
 
 mod kernels;
 
@@ -32,9 +32,9 @@ fn main() -> Result<()> {
         |y: &mut Field<f64>, x: &Field<f64>| launch(kernels::BackwardEuler, y, (x, DT / (H * H)));
     let mut solver = Solver::new(Cg, &u)?;
     solver.rtol(1e-10);
-    world.repeat(STEPS, || {
-        before.set(&u);
-        solver.solve(&mut u, &a, &before, None)
+    world.replay(STEPS, (&mut u, &mut before, &mut solver), |(u, before, solver)| {
+        before.set(&*u);
+        solver.solve(u, &a, before, None)
     })?;
 
     let error = max((&u - &grid.field(|at| exact(at, STEPS))?).abs()).get()?;

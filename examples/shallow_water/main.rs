@@ -40,12 +40,13 @@ fn main() -> Result<()> {
     let (mut t, mut speed) = (world.scalar(0.0), world.scalar(0.0));
     launch(FastestWave, &mut speed, (&h, &hu, &hv));
     let mut dt = COURANT * dx / &speed;
-    let ending = world.repeat_while(|| {
-        integrator.step([&mut h, &mut hu, &mut hv], &mut t, &dt, |[a, b, c], [h, hu, hv], _| {
+    let state = ([&mut h, &mut hu, &mut hv], &mut t, &mut dt, &mut speed, &mut integrator);
+    let ending = world.replay_while(state, |([h, hu, hv], t, dt, speed, integrator)| {
+        integrator.step([h, hu, hv], t, dt, |[a, b, c], [h, hu, hv], _| {
             launch(Rates, (a, b, c), (h, hu, hv, 1.0 / dx));
         })?;
-        launch(FastestWave, &mut speed, (&h, &hu, &hv));
-        dt.set((COURANT * dx / &speed).min(T_END - &t));
+        launch(FastestWave, &mut *speed, (&*h, &*hu, &*hv));
+        dt.set((COURANT * dx / &*speed).min(T_END - &*t));
         Ok(t.less(T_END))
     })?;
 
