@@ -118,3 +118,41 @@ pub fn maximum<T: Float>(a: &T) -> Max<T> {
 pub fn minimum<T: Float>(a: &T) -> Min<T> {
     Min(*a)
 }
+
+/// Powers of two for a norm whose squares leave the range of `T`.
+struct Rescue<T> {
+    /// A sum of squares below the square of this may have lost terms.
+    tiny: T,
+    /// A term below this does not count in a sum that has overflowed.
+    huge: T,
+    factor: T,
+}
+
+#[inline(always)]
+fn rescue<T: Float>() -> Rescue<T> {
+    let [tiny, huge, factor] = if size_of::<T>() == 4 { [-40, 30, 86] } else { [-450, 400, 600] };
+    let power = |exponent: i64| T::of(f64::from_bits(((1023 + exponent) as u64) << 52));
+    Rescue { tiny: power(tiny), huge: power(huge), factor: power(factor) }
+}
+
+/// The square, and those of a tiny value scaled up and of a huge one scaled down.
+#[kernel]
+pub fn squares<T: Float>(a: &T) -> (Sum<T>, Sum<T>, Sum<T>) {
+    let Rescue { tiny, huge, factor } = rescue::<T>();
+    let only_if = |holds: bool| if holds { *a } else { T::ZERO };
+    let raised = only_if(Float::abs(*a) < tiny) * factor;
+    let lowered = only_if(Float::abs(*a) > huge) * (T::ONE / factor);
+    (Sum(*a * *a), Sum(raised * raised), Sum(lowered * lowered))
+}
+
+#[kernel]
+pub fn root_of_squares<T: Float>(plain: &T, raised: &T, lowered: &T) -> T {
+    let Rescue { tiny, factor, .. } = rescue::<T>();
+    if *plain < tiny * tiny {
+        Float::sqrt(*raised) / factor
+    } else if *plain > T::MAX {
+        Float::sqrt(*lowered) * factor
+    } else {
+        Float::sqrt(*plain)
+    }
+}

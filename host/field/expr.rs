@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use kernweave_device::{Float, Kernel};
 
 use super::held::{Leaf, Value};
-use super::{Bound, Field, Part, Scalar};
+use super::{Bound, Field, Part, Scalar, launch};
 use crate::device::{Code, Width};
 use crate::error::Site;
 use crate::gpu_kernels::arithmetic as kernels;
@@ -149,14 +149,22 @@ impl<T: Float> Expr<T> {
         Self::call(kernels::Smaller, [self, other.into()])
     }
 
-    /// Records a reduction, which is the root of this expression.
+    /// Records the reductions that are the root of this expression.
     #[track_caller]
-    fn reduced(self) -> Scalar<T> {
+    fn reductions<const N: usize>(self) -> [Scalar<T>; N] {
         let mut steps = Steps::new::<T>();
         steps.add(&self.0, None);
-        let result = Scalar::unset(steps.bound.worlds.first().expect("a reduction needs a field"));
-        steps.calls.last_mut().expect("the root is a call").outputs = vec![result.operand()];
+        let runtime = steps.bound.worlds.first().expect("a reduction needs a field");
+        let results = std::array::from_fn(|_| Scalar::unset(runtime));
+        let root = steps.calls.last_mut().expect("the root is a call");
+        root.outputs = results.iter().map(Scalar::operand).collect();
         steps.bound.record(steps.calls, None, Location::caller());
+        results
+    }
+
+    #[track_caller]
+    fn reduced(self) -> Scalar<T> {
+        let [result] = self.reductions();
         result
     }
 }
@@ -180,11 +188,14 @@ pub fn dot<T: Float>(a: impl Into<Expr<T>>, b: impl Into<Expr<T>>) -> Scalar<T> 
     Expr::call(kernels::Dot, [a.into(), b.into()]).reduced()
 }
 
-/// The Euclidean norm, as the root of [`dot`]. The squares must be within the range of `T`.
+/// The Euclidean norm, also where the squares leave the range of `T`. That takes three sums in its
+/// one pass; `dot(x, x).sqrt()` takes one, and has the same bits for values of ordinary size.
 #[track_caller]
 pub fn norm<T: Float>(of: impl Into<Expr<T>>) -> Scalar<T> {
-    let of = of.into();
-    dot(of.clone(), of).sqrt()
+    let [plain, raised, lowered] = Expr::call(kernels::Squares, [of.into()]).reductions();
+    let mut norm = Scalar::unset(plain.runtime());
+    launch(kernels::RootOfSquares, &mut norm, (&plain, &raised, &lowered));
+    norm
 }
 
 /// The largest value over all points, or NaN if there is one.

@@ -1,7 +1,7 @@
 //! All that a statement means is in the statement: zeros, walls, ghosts and earlier values.
 
 use kernweave::{Borrowed, Boundary, Elliptic, Field, Integrator, Operator, Result, Scheme, Side};
-use kernweave::{World, launch, max};
+use kernweave::{World, launch, max, norm};
 
 use crate::kernels::{Laplacian, Spread};
 use crate::worlds::on;
@@ -14,6 +14,7 @@ everywhere!(
     other_boundaries_leave_the_ghosts_of_a_borrowed_array_alone,
     an_expression_keeps_the_values_that_it_was_written_with,
     the_larger_and_the_smaller_of_two_keep_a_nan,
+    a_norm_is_right_at_every_scale,
 );
 
 const SCHEMES: [Scheme; 3] = [Scheme::Euler, Scheme::SspRk3, Scheme::Rk4];
@@ -150,5 +151,21 @@ fn the_larger_and_the_smaller_of_two_keep_a_nan(world: &World) -> Result<()> {
     speed.set(speed.abs().max(2.0).min(3.0));
     let values = speed.to_vec()?;
     assert!(values[3].is_nan() && values[0] == 2.0, "{values:?}");
+    Ok(())
+}
+
+fn a_norm_is_right_at_every_scale(world: &World) -> Result<()> {
+    let layout = world.layout(3)?;
+    for exponent in (-1074..1021).step_by(19) {
+        let unit = 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2);
+        let wide = layout.field(|i| [3.0, 0.0, -4.0][i] * unit)?;
+        assert_eq!(norm(&wide).get()?, 5.0 * unit, "2^{exponent}");
+    }
+    for exponent in (-149..125).step_by(3) {
+        let unit = 2_f64.powi(exponent) as f32;
+        let narrow = layout.field(|i| [3.0, 0.0, -4.0][i] * unit)?;
+        assert_eq!(norm(&narrow).get()?, 5.0 * unit, "2^{exponent}");
+    }
+    assert!(norm(&layout.field(|i| [1e300, f64::NAN, 0.0][i])?).get()?.is_nan());
     Ok(())
 }
