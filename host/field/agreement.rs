@@ -23,8 +23,9 @@ struct Tally {
 }
 
 /// What has been recorded since the ranks last agreed.
-#[derive(Default)]
 pub(super) struct Agreement {
+    /// False on one rank alone, and for statements that need not be the same on all.
+    pub is_on: Cell<bool>,
     hash: Cell<u64>,
     /// By the address of the line, which is cheap to look up.
     lines: RefCell<FxHashMap<usize, (Site, Tally)>>,
@@ -46,7 +47,14 @@ pub(super) fn hash_of_call(call: &Apply) -> u64 {
 }
 
 impl Agreement {
+    pub fn new(comm: &Comm) -> Self {
+        Self { is_on: Cell::new(comm.size() > 1), hash: Cell::new(0), lines: RefCell::default() }
+    }
+
     pub fn note(&self, statement: &Statement) {
+        if !self.is_on.get() {
+            return;
+        }
         let mut shape = FxHasher::default();
         let calls = match statement {
             Statement::Pass(pass) => {
@@ -65,11 +73,15 @@ impl Agreement {
             // One rank may look on alone.
             Statement::Watch(_) => return,
         };
-        self.add(statement.site(), calls.iter().map(hash_of_call).fold(shape.finish(), chain));
+        self.add(statement.site(), || calls.iter().map(hash_of_call).fold(shape.finish(), chain));
     }
 
     /// Notes values that all ranks must give at `site`.
-    pub fn add(&self, site: Site, hash: u64) {
+    pub fn add(&self, site: Site, hash: impl FnOnce() -> u64) {
+        if !self.is_on.get() {
+            return;
+        }
+        let hash = hash();
         self.hash.set(chain(self.hash.get(), hash));
         let mut lines = self.lines.borrow_mut();
         let first = (site, Tally { order: lines.len(), ..Tally::default() });

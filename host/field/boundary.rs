@@ -124,10 +124,8 @@ impl<T: Pod> Field<T> {
         {
             return;
         }
-        if runtime.machine().comm.size() > 1 {
-            let kernel = boundary.rule.kernel.as_ref().map_or(0, hash_of_call);
-            runtime.agreement.add(site, kernel ^ boundary.rule.beyond as u64);
-        }
+        let plan::Side { beyond, kernel } = &boundary.rule;
+        runtime.agreement.add(site, || kernel.as_ref().map_or(0, hash_of_call) ^ *beyond as u64);
         let mut lost = self.cell().lost_ghosts.get();
         lost[axis][side as usize] = true;
         self.cell().lost_ghosts.set(lost);
@@ -177,6 +175,18 @@ impl<T: Pod> Field<T> {
         for &axis in self.layout().partition.axes() {
             boundaries.sides[axis]
                 .fill(plan::Side { beyond: Beyond::Nowhere, kernel: kernel.clone() });
+        }
+        self.take_boundaries(boundaries.into());
+    }
+
+    /// Gives its walls the value 0, which makes a stencil on it linear.
+    #[track_caller]
+    pub(crate) fn zero_the_walls(&mut self, is_wall: impl Fn(Code) -> bool) {
+        let mut boundaries = (*self.boundaries).clone();
+        let kernels = boundaries.sides.iter_mut().flatten().flat_map(|side| &mut side.kernel);
+        for kernel in kernels.filter(|kernel| kernel.code.is_none_or(&is_wall)) {
+            *kernel.args.last_mut().expect("it has a value") = Operand::constant(T::zeroed());
+            boundaries.id = fresh_id();
         }
         self.take_boundaries(boundaries.into());
     }

@@ -218,6 +218,12 @@ impl Runtime {
         self.check().and(end).and_then(|end| outcome.map(|()| end))
     }
 
+    /// Runs host code that stands for one statement, unless a stop before it has fired.
+    pub(crate) fn unless_skipped(&self, site: Site, code: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.trips.note_work();
+        if self.catch_up(site) { self.with_stops_decided(code) } else { self.check() }
+    }
+
     /// Whether what the program does here takes effect, unless a stop in the queue fires. A body
     /// that is being recorded cannot tell, so its loop is handed to the host.
     fn is_live(&self, site: Site) -> bool {
@@ -238,7 +244,7 @@ impl Runtime {
     }
 
     /// Runs host code that may read values, since no stop before it has fired.
-    pub(crate) fn with_stops_decided<R>(&self, code: impl FnOnce() -> R) -> R {
+    pub(super) fn with_stops_decided<R>(&self, code: impl FnOnce() -> R) -> R {
         let was_past = self.trips.set_past_a_stop(false);
         let result = code();
         if was_past {

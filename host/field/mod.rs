@@ -36,6 +36,7 @@ pub(crate) use replay::fail_if;
 pub(crate) use runtime::Runtime;
 pub use scalar::Scalar;
 pub use settings::Builder;
+pub(crate) use state::Lend;
 pub use state::State;
 pub use table::Table;
 pub use world::World;

@@ -86,9 +86,7 @@ impl Runtime {
         if !self.is_recording() && !self.trips.admit(&statement) {
             return;
         }
-        if self.machine().comm.size() > 1 {
-            self.agreement.note(&statement);
-        }
+        self.agreement.note(&statement);
         self.held.save_from(statement.site(), |id| statement.writes(id));
         let Some(statement) = self.recordings.take(u64::MAX, statement) else { return };
         let mut statements = self.queue.statements.borrow_mut();
@@ -169,6 +167,25 @@ impl Runtime {
         ran
     }
 
+    /// Runs the schedule that is kept for `words`, or else that of the statements from `record`.
+    pub(super) fn run_kept(
+        &self,
+        words: Vec<u64>,
+        site: Site,
+        record: impl FnOnce() -> Result<Option<Vec<Statement>>>,
+    ) -> Result<Option<End>> {
+        self.flush();
+        let mut steps = self.queue.schedules.borrow_mut().find(&words);
+        if let Some(statements) = steps.is_none().then(record).transpose()?.flatten() {
+            self.flush();
+            let mut key = Key::default();
+            key.spell(&statements, Object::is_private);
+            steps = (!self.has_failed()).then(|| self.plan_anew(&key, statements, Some(words)));
+        }
+        let ran = steps.map(|steps| self.execute(&steps, site));
+        self.check().map(|()| ran.map(|ran| ran.last_loop.unwrap_or_default()))
+    }
+
     fn zero_the_doubtful(&self, key: &Key) {
         let mut doubtful = self.queue.doubtful.borrow_mut();
         let alive = doubtful.drain(..).filter_map(|cells| cells.upgrade());
@@ -178,7 +195,7 @@ impl Runtime {
     }
 
     fn schedule(&self, key: &Key, statements: &mut Vec<Statement>) -> Rc<[Step]> {
-        if let Some(steps) = self.queue.schedules.borrow_mut().find(key) {
+        if let Some(steps) = self.queue.schedules.borrow_mut().find(&key.words) {
             return steps;
         }
         let recurs = self.queue.schedules.borrow_mut().recurs(key);

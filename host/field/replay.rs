@@ -7,6 +7,7 @@ use super::loops::{Body, FIRST_FAILURE, in_trip, outside_loops};
 use super::state::Lend;
 use super::trips::is_work;
 use super::{Ending, Outcome, Runtime, Scalar, World, stop_if};
+use crate::comm::Call;
 use crate::error::{Error, Result, Site};
 use crate::exec::End;
 use crate::plan::{Key, Loop, Plan, Statement, Stop, with_zeros};
@@ -273,6 +274,37 @@ impl Runtime {
             }
             None => Ok(end),
         }
+    }
+
+    /// Runs what `record` records, which ends in a closed loop, and returns that loop's end. If it
+    /// needs the host, nothing runs.
+    ///
+    /// The caller vouches that its statements follow from those of `sample` and from `settings`.
+    /// So `record` is called only if those are new.
+    pub(crate) fn run_as_before<S>(
+        &self,
+        site: Site,
+        subject: &mut S,
+        settings: &[u64],
+        sample: impl Fn(&mut S),
+        mut record: impl FnMut(&mut S) -> Result<()>,
+    ) -> Result<Option<End>> {
+        let once = |body: Body| self.recordings.record_loop(1, site, body);
+        let Some(sample) = once(&mut || {
+            sample(subject);
+            Ok(())
+        })?
+        else {
+            return Ok(None);
+        };
+        let mut words = Key::of_body(&sample.statements, sample.start).words;
+        words.extend(settings);
+        drop(sample);
+        self.meet(Call::new("solve", site));
+        self.run_kept(words, site, || {
+            let recording = self.on_this_rank(|| once(&mut || record(subject)))?;
+            Ok(recording.map(|recording| recording.statements))
+        })
     }
 
     /// Writes out the trips of a `repeat` in a body that is being recorded.

@@ -53,7 +53,7 @@ impl Runtime {
             recordings: Recordings::default(),
             held: Held::default(),
             pins: Pins::default(),
-            agreement: Agreement::default(),
+            agreement: Agreement::new(&exec.machine.comm),
             error: RefCell::default(),
             error_was_seen: Cell::new(false),
             passing_error: Cell::new(None),
@@ -166,11 +166,24 @@ impl Runtime {
         self.fail(error);
     }
 
+    /// Waits until all ranks are in `call`, with the same statements before it.
+    pub fn meet(&self, call: Call) {
+        self.keep(self.agreement.meet(&self.machine().comm, call));
+    }
+
+    /// Records statements that only some ranks need have. They must not write what others read.
+    pub fn on_this_rank<R>(&self, record: impl FnOnce() -> R) -> R {
+        let was_on = self.agreement.is_on.replace(false);
+        let result = record();
+        self.agreement.is_on.set(was_on);
+        result
+    }
+
     /// Finishes all statements, so that the host can reach the values. All ranks call it together.
     pub fn settle(&self, call: Call) -> Result<()> {
         self.outside_bodies(&format!("`{}`", call.name), call.site)?;
         // Meeting first names a read that only some ranks make, before their plans can differ.
-        self.keep(self.agreement.meet(&self.machine().comm, call));
+        self.meet(call);
         self.finish(call)
     }
 

@@ -36,8 +36,8 @@ pub(super) struct Schedules {
 }
 
 impl Schedules {
-    pub fn find(&mut self, key: &Key) -> Option<Rc<[Step]>> {
-        let place = self.kept.iter().rposition(|schedule| schedule.words == key.words)?;
+    pub fn find(&mut self, words: &[u64]) -> Option<Rc<[Step]>> {
+        let place = self.kept.iter().rposition(|schedule| schedule.words == words)?;
         self.kept[place..].rotate_left(1);
         self.kept.last().map(|schedule| schedule.steps.clone())
     }

@@ -33,9 +33,7 @@ impl<T: Pod> Table<T> {
             runtime.allocate("a new table", site, || Cells::of::<T>(machine, values.len()))?;
         let bytes: &[u8] = bytemuck::cast_slice(values);
         cells.write(machine, bytes)?;
-        if machine.comm.size() > 1 {
-            runtime.agreement.add(site, crc32fast::hash(bytes).into());
-        }
+        runtime.agreement.add(site, || crc32fast::hash(bytes).into());
         Ok(Self { cells: Rc::new(cells), runtime: runtime.clone(), element: PhantomData })
     }
 
