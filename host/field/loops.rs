@@ -219,7 +219,11 @@ impl Runtime {
     }
 
     /// Runs host code that stands for one statement, unless a stop before it has fired.
-    pub(crate) fn unless_skipped(&self, site: Site, code: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn unless_skipped(
+        &self,
+        site: Site,
+        code: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.trips.note_work();
         if self.catch_up(site) { self.with_stops_decided(code) } else { self.check() }
     }
@@ -228,7 +232,7 @@ impl Runtime {
     /// that is being recorded cannot tell, so its loop is handed to the host.
     fn is_live(&self, site: Site) -> bool {
         if self.is_recording() {
-            self.recordings.hand_to_host();
+            self.hand_to_host();
             return false;
         }
         self.refuse_while_running("a loop or a branch", site);

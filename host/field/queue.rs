@@ -177,6 +177,8 @@ impl Runtime {
         self.flush();
         let mut steps = self.queue.schedules.borrow_mut().find(&words);
         if let Some(statements) = steps.is_none().then(record).transpose()?.flatten() {
+            // No scalar of theirs outlives them.
+            self.queue.doubtful.borrow_mut().clear();
             self.flush();
             let mut key = Key::default();
             key.spell(&statements, Object::is_private);

@@ -7,7 +7,6 @@ use super::loops::{Body, FIRST_FAILURE, in_trip, outside_loops};
 use super::state::Lend;
 use super::trips::is_work;
 use super::{Ending, Outcome, Runtime, Scalar, World, stop_if};
-use crate::comm::Call;
 use crate::error::{Error, Result, Site};
 use crate::exec::End;
 use crate::plan::{Key, Loop, Plan, Statement, Stop, with_zeros};
@@ -252,6 +251,16 @@ impl Runtime {
         !self.recordings.open.borrow().is_empty()
     }
 
+    /// Gives up the closed loops that are being recorded, so that they run on the host. A plan
+    /// goes on, and then this returns false.
+    pub(crate) fn hand_to_host(&self) -> bool {
+        let is_running = !self.recordings.is_planning();
+        if is_running {
+            self.recordings.hand_to_host();
+        }
+        is_running
+    }
+
     /// Runs a closed loop that stands in no other.
     pub(crate) fn replay(&self, count: u64, site: Site, body: Body) -> Result<End> {
         self.refuse_while_running("a loop", site);
@@ -300,7 +309,6 @@ impl Runtime {
         let mut words = Key::of_body(&sample.statements, sample.start).words;
         words.extend(settings);
         drop(sample);
-        self.meet(Call::new("solve", site));
         self.run_kept(words, site, || {
             let recording = self.on_this_rank(|| once(&mut || record(subject)))?;
             Ok(recording.map(|recording| recording.statements))

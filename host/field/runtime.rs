@@ -166,8 +166,9 @@ impl Runtime {
         self.fail(error);
     }
 
-    /// Waits until all ranks are in `call`, with the same statements before it.
-    pub fn meet(&self, call: Call) {
+    /// Waits until all ranks are in `call`, with the same `settings` and statements before it.
+    pub fn meet(&self, call: Call, settings: &[u64]) {
+        settings.iter().for_each(|&word| self.agreement.add(call.site, || word));
         self.keep(self.agreement.meet(&self.machine().comm, call));
     }
 
@@ -183,7 +184,7 @@ impl Runtime {
     pub fn settle(&self, call: Call) -> Result<()> {
         self.outside_bodies(&format!("`{}`", call.name), call.site)?;
         // Meeting first names a read that only some ranks make, before their plans can differ.
-        self.meet(call);
+        self.meet(call, &[]);
         self.finish(call)
     }
 

@@ -51,6 +51,14 @@ impl<'a, L: Lend<'a>, const N: usize> Lend<'a> for [L; N] {
     }
 }
 
+impl<'a, L: Lend<'a>> Lend<'a> for Option<L> {
+    type Lent = Option<L::Lent>;
+
+    fn lend(&'a mut self) -> Self::Lent {
+        self.as_mut().map(L::lend)
+    }
+}
+
 macro_rules! tuples {
     (@one $($L:ident)*) => {
         #[allow(non_snake_case, clippy::unused_unit)]

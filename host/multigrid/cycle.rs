@@ -5,6 +5,7 @@
 //! longer distance. Unlike linear interpolation, this stays fast across jumps in the coefficients.
 
 use std::cell::RefCell;
+use std::panic::RefUnwindSafe;
 use std::rc::Rc;
 
 use kernweave_device::Float;
@@ -15,6 +16,7 @@ use super::coarsening::{Link, Restriction, sums};
 use super::stencil::{Geometry, Stencil, Stored, Uniform, zeros};
 use crate::field::Within;
 use crate::plan::Boundaries;
+use crate::store::fresh_id;
 use crate::{Field, Layout, Operator, Result, RowScales};
 
 /// With fewer points than this on each shard, a level spends its time on messages.
@@ -36,7 +38,10 @@ fn sweep_weights(dims: usize) -> [f64; 3] {
 pub struct Multigrid<T> {
     operator: Elliptic<T>,
     finest: RefCell<Level<T>>,
+    id: u64,
 }
+
+impl<T> RefUnwindSafe for Multigrid<T> {}
 
 struct Level<T> {
     /// Where coefficients are stored, the inverse of each row's bound.
@@ -70,7 +75,7 @@ impl<T: Float> Multigrid<T> {
         let stencil = operator.0.stencil.borrow();
         let mut finest = Level::new(&operator.0.geometry, &stencil, 0.0)?;
         finest.update(&stencil);
-        Ok(Self { operator: operator.clone(), finest: finest.into() })
+        Ok(Self { operator: operator.clone(), finest: finest.into(), id: fresh_id() })
     }
 
     /// The operator that it inverts.
@@ -88,6 +93,10 @@ impl<T: Float> Multigrid<T> {
 }
 
 impl<T: Float> Operator<T> for Multigrid<T> {
+    fn revision(&self) -> Option<u64> {
+        Some(self.id)
+    }
+
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         if self.operator.accepts(y) && self.operator.accepts(x) {
             let parts = &self.operator.0;

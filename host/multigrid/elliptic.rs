@@ -1,7 +1,7 @@
 //! The operator −∇·(k ∇u) + c u on a grid of cells, as a user describes it.
 
 use std::cell::RefCell;
-use std::panic::Location;
+use std::panic::{Location, RefUnwindSafe};
 use std::rc::Rc;
 
 use kernweave_device::Float;
@@ -22,6 +22,8 @@ use crate::{Boundary, Error, Expr, Field, Grid, Layout, Operator, Result, Side, 
 /// [`weigh`](Self::weigh). A clone is the same operator.
 #[derive(Clone)]
 pub struct Elliptic<T>(pub(super) Rc<Parts<T>>);
+
+impl<T> RefUnwindSafe for Elliptic<T> {}
 
 pub(super) struct Parts<T> {
     pub geometry: Geometry,

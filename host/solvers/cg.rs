@@ -17,6 +17,10 @@ impl<T: Float> Method<T> for Cg {
         true
     }
 
+    fn is_closed(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,
@@ -27,16 +31,17 @@ impl<T: Float> Method<T> for Cg {
         let [p, q, z] = work else { unreachable!("it asked for three fields") };
         p.set(k.precondition(z, r));
         let (mut rho, mut alpha) = (dot(&*r, &*p), k.scalar(0.0));
-        k.iterate(|k| {
+        let state = ([&mut *x, r, &mut *p, q, z], &mut rho, &mut alpha);
+        k.replay(state, |k, ([x, r, p, q, z], rho, alpha)| {
             k.apply(q, p);
             let curvature = dot(&*p, &*q);
-            k.decide(|reason| launch(StepLength, reason, (&mut alpha, &rho, &curvature)));
-            *r -= &alpha * &*q;
+            k.decide(|reason| launch(StepLength, reason, (&mut *alpha, &*rho, &curvature)));
+            *r -= &*alpha * &*q;
             let (z, next) = check_and_precondition(k, z, r);
-            let beta = k.divide(&next, &rho);
+            let beta = k.divide(&next, rho);
             rho.set(next);
             // The step of x waits for this pass, which loads p anyway.
-            *x += &alpha * &*p;
+            *x += &*alpha * &*p;
             p.set(z + &beta * &*p);
         })?;
         *x += &alpha * &*p;

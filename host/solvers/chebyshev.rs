@@ -34,6 +34,8 @@ pub struct Chebyshev<'a, T> {
     noise: Field<T>,
 }
 
+impl<T> std::panic::RefUnwindSafe for Chebyshev<'_, T> {}
+
 impl<'a, T: Float> Chebyshev<'a, T> {
     /// The most fields that it holds.
     pub const FIELDS: usize = 4;

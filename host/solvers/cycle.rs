@@ -1,10 +1,13 @@
 //! What a Krylov method is, and what it is given so that it need hold only its maths.
 
+use std::panic::{Location, RefUnwindSafe};
+
 use super::observers::Observers;
 use super::{Operator, Status};
+use crate::field::Lend;
 use crate::gpu_kernels::solvers::{CheckedQuotient, Classify, Dip, Limits, ReasonIf};
-use crate::store::Slot;
-use crate::{Field, Float, Plan, Result, Scalar, World, launch, stop_if};
+use crate::store::{Slot, fresh_id};
+use crate::{Field, Float, Plan, Result, Scalar, Table, World, launch, stop_if};
 
 /// The maths of an iterative method. A [`Solver`](super::Solver) adds scaling, stopping, restarts,
 /// the history and the monitor.
@@ -15,6 +18,13 @@ pub trait Method<T> {
 
     /// Whether it serves symmetric systems only. If not, the solver may weight the rows.
     fn needs_symmetry(&self) -> bool {
+        false
+    }
+
+    /// Whether [`cycle`](Self::cycle) records the same statements whenever it is called, and changes
+    /// nothing on the host. The solver then replays it, from solve to solve and in closed loops.
+    /// Otherwise it is called for every cycle.
+    fn is_closed(&self) -> bool {
         false
     }
 
@@ -43,6 +53,10 @@ impl<T> Method<T> for Box<dyn Method<T>> {
         (**self).needs_symmetry()
     }
 
+    fn is_closed(&self) -> bool {
+        (**self).is_closed()
+    }
+
     fn prepare(&mut self, world: &World) -> Result<()> {
         (**self).prepare(world)
     }
@@ -66,8 +80,33 @@ pub(super) struct Control {
     /// Why the cycle ended, or 0.
     pub reason: Scalar<u32>,
     pub observers: Observers,
-    /// What the method has passed to [`Cycle::show`].
-    pub shown: Vec<(&'static str, Slot, i32)>,
+}
+
+/// The scalars that a method shows in the report.
+pub(super) struct Coefficients<T> {
+    /// With the power of the residual that each is proportional to.
+    pub names: Vec<(&'static str, i32)>,
+    pub values: Table<T>,
+}
+
+impl<T: Float> Coefficients<T> {
+    #[track_caller]
+    pub fn new(world: &World) -> Result<Self> {
+        Ok(Self { names: Vec::new(), values: world.table(&[T::ZERO; 16])? })
+    }
+
+    fn place_of(&mut self, name: &'static str, power: i32) -> usize {
+        self.names.iter().position(|known| known.0 == name).unwrap_or_else(|| {
+            self.names.push((name, power));
+            self.names.len() - 1
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Open,
+    Closed,
 }
 
 /// One run of a [`Method`], from a true residual up to the next.
@@ -80,6 +119,11 @@ pub struct Cycle<'a, T> {
     pub(super) a: &'a dyn Operator<T>,
     pub(super) m: Option<&'a dyn Operator<T>>,
     pub(super) control: &'a mut Control,
+    pub(super) coefficients: &'a mut Coefficients<T>,
+    /// What the method has passed to [`show`](Self::show), by its place among the coefficients.
+    pub(super) shown: Vec<(usize, Slot)>,
+    /// While the host is in an iteration, an id from its start.
+    pub(super) trip_start: Option<u64>,
     pub(super) max_iterations: u64,
     /// If it is given, the iterations are planned and not recorded.
     pub(super) plan: Option<&'a mut Plan>,
@@ -112,15 +156,31 @@ impl<'a, T: Float> Cycle<'a, T> {
     }
 
     /// Repeats one iteration until it ends the cycle. It must call [`check`](Self::check) once.
+    ///
+    /// As in a [`repeat`](World::repeat) with a stop, the host waits for the devices each time.
     #[track_caller]
     pub fn iterate(&mut self, mut iteration: impl FnMut(&mut Self)) -> Result<()> {
-        self.repeat(self.max_iterations.max(1), &mut |k| {
+        self.repeat(self.max_iterations.max(1), Form::Open, &mut |k| {
             iteration(k);
-            k.control.observers.watch(k.world, k.control.observers.every());
+            k.watch();
+        })
+    }
+
+    /// The closed form of [`iterate`](Self::iterate), which does not wait. See [`World::replay`].
+    #[track_caller]
+    pub fn replay<S: for<'s> Lend<'s>>(
+        &mut self,
+        mut state: S,
+        iteration: impl Fn(&mut Self, <S as Lend>::Lent) + RefUnwindSafe,
+    ) -> Result<()> {
+        self.repeat(self.max_iterations.max(1), Form::Closed, &mut |k| {
+            iteration(k, state.lend());
+            k.watch();
         })
     }
 
     /// Like [`iterate`](Self::iterate), for at most `count` iterations that differ by their number.
+    /// In a [closed](Method::is_closed) method they are all recorded, and the host does not wait.
     #[track_caller]
     pub fn unroll(
         &mut self,
@@ -128,24 +188,39 @@ impl<'a, T: Float> Cycle<'a, T> {
         mut iteration: impl FnMut(&mut Self, usize),
     ) -> Result<()> {
         let count = self.max_iterations.min(count as u64) as usize;
-        self.repeat(1, &mut |k| {
-            for j in 0..count {
-                iteration(k, j);
-                if j + 1 < count && (j as u64 + 1).is_multiple_of(k.control.observers.every()) {
-                    k.control.observers.watch(k.world, 1);
-                }
+        let mut numbered = |k: &mut Self, j: usize| {
+            iteration(k, j);
+            if j + 1 < count && (j as u64 + 1).is_multiple_of(k.control.observers.every()) {
+                k.control.observers.watch(k.world, 1);
             }
+        };
+        if self.world.0.is_recording() {
+            return self.repeat(1, Form::Closed, &mut |k| (0..count).for_each(|j| numbered(k, j)));
+        }
+        let mut begun = 0;
+        self.repeat(count as u64, Form::Open, &mut |k| {
+            numbered(k, begun);
+            begun += 1;
         })
     }
 
+    fn watch(&self) {
+        self.control.observers.watch(self.world, self.control.observers.every());
+    }
+
     #[track_caller]
-    fn repeat(&mut self, count: u64, body: &mut dyn FnMut(&mut Self)) -> Result<()> {
-        let world = self.world;
-        match self.plan.take() {
-            Some(plan) => *plan = world.plan(|| world.repeat(count, || body(self)).map(drop))?,
-            None => drop(
-                world.replay_at(count, std::panic::Location::caller(), &mut || Ok(body(self)))?,
-            ),
+    fn repeat(&mut self, count: u64, form: Form, body: &mut dyn FnMut(&mut Self)) -> Result<()> {
+        let (world, site, plan) = (self.world, Location::caller(), self.plan.take());
+        let mut trip = || {
+            self.trip_start = (!world.0.is_recording()).then(fresh_id);
+            body(self);
+            self.trip_start = None;
+            Ok(())
+        };
+        match (plan, form) {
+            (Some(plan), _) => *plan = world.plan(|| world.repeat(count, &mut trip).map(drop))?,
+            (None, Form::Open) => drop(world.repeat(count, trip)?),
+            (None, Form::Closed) => drop(world.replay_at(count, site, &mut trip)?),
         }
         Ok(())
     }
@@ -179,11 +254,26 @@ impl<'a, T: Float> Cycle<'a, T> {
         stop_if(&self.control.reason, 1);
     }
 
-    /// Lists the value that a scalar has at the end in [`Report::coefficients`](super::Report), at no
-    /// cost. It is proportional to this `power` of the residual, whose scaling the report undoes.
+    /// Lists the value that a scalar has at the end in [`Report::coefficients`](super::Report), for
+    /// up to 16 names. It is proportional to this `power` of the residual, whose scaling the report
+    /// undoes.
+    #[track_caller]
     pub fn show(&mut self, name: &'static str, value: &Scalar<T>, power: i32) {
-        self.control.shown.retain(|(known, ..)| *known != name);
-        self.control.shown.push((name, value.slot.clone(), power));
+        let place = self.coefficients.place_of(name, power);
+        self.shown.retain(|(known, _)| *known != place);
+        if self.trip_start.is_some_and(|start| value.slot.cells.id > start) {
+            // The next iteration has another scalar, whose statement it may never get to.
+            self.coefficients.values.at(place).set(value);
+        } else {
+            self.shown.push((place, value.slot.clone()));
+        }
+    }
+
+    /// Records what follows the method's last statement.
+    pub(super) fn finish(self) {
+        for (place, slot) in self.shown {
+            self.coefficients.values.at(place).set(Scalar::in_slot(&self.world.0, slot));
+        }
     }
 
     /// Ends the cycle if `statement` writes a reason other than 0.

@@ -9,11 +9,15 @@ use crate::{Error, Field, Float, Result, Table, World, dot, launch, norm};
 
 /// A cycle is recorded step by step, so its statements grow with the square of this.
 const LONGEST_RESTART: usize = 1000;
+/// A cycle up to this length is recorded whole at once.
+const SHORT_RESTART: usize = 50;
 
 /// Restarted GMRES, for general systems. It is preconditioned on the right, and orthogonalises by
 /// classical Gram–Schmidt applied twice.
 pub struct Gmres<T> {
     restart: usize,
+    /// The most iterations that a cycle has begun.
+    longest: usize,
     /// The two sweeps' coefficients, R, the rotations, and the rotated right-hand side.
     tables: Vec<Table<T>>,
 }
@@ -22,7 +26,7 @@ impl<T> Gmres<T> {
     /// GMRES that restarts after this many iterations, from 1 to 1000, or after as many as the
     /// system has rows if that is fewer.
     pub fn new(restart: usize) -> Self {
-        Self { restart, tables: Vec::new() }
+        Self { restart, longest: 0, tables: Vec::new() }
     }
 }
 
@@ -36,6 +40,12 @@ impl<T> Default for Gmres<T> {
 impl<T: Float> Method<T> for Gmres<T> {
     fn fields(&self, preconditioned: bool) -> usize {
         self.restart.min(LONGEST_RESTART) + usize::from(preconditioned)
+    }
+
+    /// Long cycles follow the host step by step, until one has been long enough to pay for
+    /// recording them whole.
+    fn is_closed(&self) -> bool {
+        self.restart <= SHORT_RESTART.max(2 * self.longest)
     }
 
     fn prepare(&mut self, world: &World) -> Result<()> {
@@ -67,7 +77,9 @@ impl<T: Float> Method<T> for Gmres<T> {
         // A basis has no more vectors than the system has rows.
         let steps = k.max_iterations.min(self.restart.min(r.layout().points()) as u64) as usize;
         let mut v: Vec<_> = once(r).chain(&mut basis[..steps]).collect();
+        let (mut begun, is_planned) = (0, k.plan.is_some());
         k.unroll(steps, |k, j| {
+            begun = j + 1;
             let (v, [w, ..]) = v.split_at_mut(j + 1) else { unreachable!("a field for each step") };
             *v[j] *= &inverse;
             k.apply(w, k.precondition(z, v[j]));
@@ -85,6 +97,11 @@ impl<T: Float> Method<T> for Gmres<T> {
             k.decide(|reason| launch(RotateColumn, (&mut inverse, &mut squares, reason), column));
             k.check(&squares);
         })?;
+
+        if !is_planned {
+            self.longest = self.longest.max(begun);
+        }
+        v.truncate(begun + 1);
 
         // x += M V y, with the y that minimises the residual.
         launch(BackSubstitute, (), (&mut *g, &*triangle, &columns));

@@ -51,17 +51,27 @@ impl Observers {
         self.monitor = Some((every.max(1), Rc::new(RefCell::new(Monitor { look, shown: 0 }))));
     }
 
+    /// Equal words give equal statements.
+    pub fn words(&self) -> [u64; 2] {
+        let history = self.history.as_ref().and_then(|(table, _)| table.operand().id());
+        let monitor = self.monitor.as_ref().map(|(_, monitor)| Rc::as_ptr(monitor) as u64);
+        [history.unwrap_or(0), monitor.unwrap_or(0)]
+    }
+
     pub fn every(&self) -> u64 {
         self.monitor.as_ref().map_or(1, |(every, _)| *every)
     }
 
     fn note(&mut self, compute: impl FnOnce(&mut Scalar<Progress>)) {
-        if self.history.is_some() || self.monitor.is_some() {
+        if self.history.is_none() && self.monitor.is_none() {
+            return;
+        }
+        self.progress.runtime().clone().on_this_rank(|| {
             compute(&mut self.progress);
-        }
-        if let Some((history, _)) = &mut self.history {
-            launch(NoteProgress, (), (history, &self.progress));
-        }
+            if let Some((history, _)) = &mut self.history {
+                launch(NoteProgress, (), (history, &self.progress));
+            }
+        });
     }
 
     pub fn note_estimate<T: Float>(

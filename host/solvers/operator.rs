@@ -1,9 +1,13 @@
 //! What a solver needs of a matrix or a preconditioner.
 
 use super::RowScales;
+use crate::field::Lend;
 use crate::{Field, Float, Matrix};
 
 /// A linear map, given by the statements that apply it. Any closure `|y, x| …` is one.
+///
+/// It is the same map throughout a solve, which calls it only a few times and replays what it
+/// records.
 pub trait Operator<T> {
     /// Records `y = A x`.
     #[track_caller]
@@ -13,6 +17,13 @@ pub trait Operator<T> {
     /// pass of its own. This changes the speed of a solve, and not its result.
     fn is_pointwise(&self) -> bool {
         false
+    }
+
+    /// A number that stands for the statements of [`apply`](Self::apply): it differs whenever
+    /// they do, also between two operators of this type. A solver that has seen it need not call
+    /// `apply` again, which pays for an operator of many statements.
+    fn revision(&self) -> Option<u64> {
+        None
     }
 
     /// The scales of its rows, if it knows them.
@@ -50,5 +61,14 @@ impl<T: Float> Operator<T> for Matrix<T> {
 impl<T, F: Fn(&mut Field<T>, &Field<T>)> Operator<T> for F {
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         self(y, x);
+    }
+}
+
+/// A closed loop cannot capture one, since the compiler cannot look into it.
+impl<'a, T> Lend<'a> for &(dyn Operator<T> + '_) {
+    type Lent = Self;
+
+    fn lend(&'a mut self) -> Self {
+        *self
     }
 }

@@ -3,15 +3,20 @@
 //! A cycle computes a correction, which is then added to x. So a method never sees the scale of b,
 //! and a cycle that does harm can be taken back.
 
+use std::panic::Location;
+
 use super::cycle::Control;
 use super::scaling::{ScaledPreconditioner, ScaledSystem, Scaling, Weights, Whole, slack};
 use super::{Cycle, Operator, Solver};
+use crate::comm::Call;
+use crate::error::Site;
 use crate::gpu_kernels::restarts::{BeginCycle, Correct, CorrectedSum, GoBack};
 use crate::gpu_kernels::restarts::{RowExtremes, RowSquares, ScaleRows};
 use crate::gpu_kernels::restarts::{Significand, WeightedSquare};
 use crate::gpu_kernels::solvers::PowerOfTwo;
 use crate::gpu_kernels::verdict::{BeginSolve, GatherRows, Goal, Judge, Orders, UnpackOrders};
-use crate::{Expr, Field, Float, Plan, Result, Scalar, World, dot, launch, max, stop_if, sum};
+use crate::plan::words_of;
+use crate::{Expr, Field, Float, Plan, Result, Scalar, dot, launch, max, stop_if, sum};
 
 /// The size of a field, in a form that neither overflows nor underflows.
 struct Size<T> {
@@ -60,8 +65,59 @@ struct Verdict<T> {
     is_over: Scalar<u32>,
 }
 
+/// The code of the stop that ends a solve which has converged. Any other ending has the code 1.
+const SOLVED: u32 = 2;
+
 impl<T: Float> Solver<T> {
-    /// Records a whole solve.
+    /// Runs a whole solve now, and returns whether it has converged.
+    pub(super) fn run(
+        &mut self,
+        x: &mut Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+        site: Site,
+    ) -> Result<bool> {
+        let runtime = self.world.0.clone();
+        let scaling = self.scaling(a, m);
+        let mut settings = words_of(&self.goal_for(a, scaling));
+        runtime.meet(Call::new("solve", site), &settings);
+        if self.method.is_closed() {
+            settings.extend(scaling.words());
+            settings.extend(self.control.observers.words());
+            settings.push(m.map_or(0, |m| 1 + u64::from(m.is_pointwise())));
+            let revision =
+                m.and_then(|m| Some([std::ptr::from_ref(m).addr() as u64, m.revision()?]));
+            settings.extend(revision.iter().flatten());
+            // These statements never run. They show all that the solve takes from outside.
+            let sample = |(this, x): &mut (&mut Self, &mut Field<T>)| {
+                this.factors.write(scaling, a, m);
+                a.apply(&mut this.r, x);
+                m.filter(|_| revision.is_none())
+                    .inspect(|m| m.apply(&mut this.correction, &this.r));
+                x.set(b);
+            };
+            let record = |(this, x): &mut (&mut Self, &mut Field<T>)| this.record(x, a, b, m);
+            let subject = &mut (&mut *self, &mut *x);
+            if let Some(end) = runtime.run_as_before(site, subject, &settings, sample, record)? {
+                return Ok(end.code == SOLVED);
+            }
+        }
+        let mut verdict = self.start(x, a, b, m);
+        loop {
+            let is_closed = self.method.is_closed();
+            let restart = &mut || self.restart(&mut verdict, x, a, b, m);
+            let end = match is_closed {
+                true => runtime.replay(u64::MAX, site, restart)?,
+                false => runtime.repeat(1, site, restart)?,
+            };
+            if end.code != 0 {
+                return Ok(end.code == SOLVED);
+            }
+        }
+    }
+
+    /// Records a whole solve in a body that is being recorded.
     pub(super) fn record(
         &mut self,
         x: &mut Field<T>,
@@ -69,36 +125,51 @@ impl<T: Float> Solver<T> {
         b: &Field<T>,
         m: Option<&dyn Operator<T>>,
     ) -> Result<()> {
-        let world = self.world.clone();
-        self.control.shown.clear();
-        let mut verdict = self.start(&world, x, a, b, m);
-        self.control.observers.watch_start(&world);
+        let (world, site) = (self.world.clone(), Location::caller());
+        if !self.method.is_closed() && world.0.hand_to_host() {
+            return Ok(());
+        }
+        let mut verdict = self.start(x, a, b, m);
+        world.replay_at(u64::MAX, site, &mut || self.restart(&mut verdict, x, a, b, m)).map(drop)
+    }
 
-        world.replay_at(u64::MAX, std::panic::Location::caller(), &mut || {
-            stop_if(&verdict.is_done, 1);
-            self.begin_cycle(&verdict, b);
-            self.cycle(a, m, None)?;
-            self.correct(&mut verdict, x);
-            let sizes = self.true_residual(&mut verdict, x, a, b);
-            self.judge(&mut verdict, &sizes, b);
-            self.control.observers.watch(&world, 1);
-            stop_if(&verdict.is_done, 1);
-            launch(GoBack, (), (&mut *x, &mut self.correction, &verdict.orders));
-            stop_if(&verdict.is_over, 1);
-            Ok(())
-        })?;
+    /// One cycle, and the verdict on it.
+    fn restart(
+        &mut self,
+        verdict: &mut Verdict<T>,
+        x: &mut Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+    ) -> Result<()> {
+        self.stop_if_done(verdict);
+        self.begin_cycle(verdict, b);
+        self.cycle(a, m, None)?;
+        self.correct(verdict, x);
+        let sizes = self.true_residual(verdict, x, a, b);
+        self.judge(verdict, &sizes, b);
+        self.control.observers.watch(&self.world, 1);
+        self.stop_if_done(verdict);
+        launch(GoBack, (), (x, &mut self.correction, &verdict.orders));
+        stop_if(&verdict.is_over, 1);
         Ok(())
+    }
+
+    /// The host learns the code of a stop with the stop itself, which saves it reading the status.
+    fn stop_if_done(&self, verdict: &Verdict<T>) {
+        stop_if(&verdict.is_done & !&self.status, SOLVED);
+        stop_if(&verdict.is_done, 1);
     }
 
     /// Measures the system and judges the starting guess, in two passes.
     fn start(
         &mut self,
-        world: &World,
         x: &Field<T>,
         a: &dyn Operator<T>,
         b: &Field<T>,
         m: Option<&dyn Operator<T>>,
     ) -> Verdict<T> {
+        let world = self.world.clone();
         let scaling = self.scaling(a, m);
         let of_b = Size::near(&max(b.abs()));
         let mut verdict = Verdict {
@@ -121,6 +192,7 @@ impl<T: Float> Solver<T> {
         let reference = (&squares(b * &of_b.inverse), &of_b.scale);
         launch(BeginSolve, (&mut self.standing, iterations, reason), reference);
         self.judge(&mut verdict, &sizes, b);
+        self.control.observers.watch_start(&world);
         verdict
     }
 
@@ -177,10 +249,15 @@ impl<T: Float> Solver<T> {
             a: &ScaledSystem { a, projects, scaling, factors: &self.factors },
             m: m.as_ref().map(|m| m as _),
             control: &mut self.control,
+            coefficients: &mut self.coefficients,
+            shown: Vec::new(),
+            trip_start: None,
             max_iterations: self.goal.max_iterations,
             plan,
         };
-        self.method.cycle(&mut cycle, &mut self.correction, &mut self.r, &mut self.work)
+        self.method.cycle(&mut cycle, &mut self.correction, &mut self.r, &mut self.work)?;
+        cycle.finish();
+        Ok(())
     }
 
     fn points(&self) -> f64 {

@@ -12,6 +12,10 @@ impl<T: Float> Method<T> for Richardson {
         if preconditioned { 2 } else { 1 }
     }
 
+    fn is_closed(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,
@@ -20,7 +24,7 @@ impl<T: Float> Method<T> for Richardson {
         work: &mut [Field<T>],
     ) -> Result<()> {
         let [q, z] = work else { unreachable!("it asked for two fields") };
-        k.iterate(|k| {
+        k.replay([x, r, q, z], |k, [x, r, q, z]| {
             let z = k.precondition(z, r);
             k.apply(q, z);
             *x += z;

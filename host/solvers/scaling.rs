@@ -90,6 +90,16 @@ impl Scaling {
         Self { weights, has_pivots, whole }
     }
 
+    /// Equal words give equal statements.
+    pub fn words(self) -> [u64; 4] {
+        let [kind, size] = match self.whole {
+            Whole::Ignored => [0, 0],
+            Whole::Measured => [1, 0],
+            Whole::Known(size) => [2, size.to_bits()],
+        };
+        [self.weights as u64, self.has_pivots.into(), kind, size]
+    }
+
     pub fn changes_cycle(self) -> bool {
         matches!(self.weights, Weights::Preconditioner | Weights::Rows)
     }
@@ -117,8 +127,8 @@ impl<T: Float> Factors<T> {
     pub fn new(like: &Field<T>) -> Self {
         let world = like.layout().world();
         Self {
-            weights: like.scratch_like().named("the solver's weights"),
-            pivots: like.scratch_like().named("the solver's pivots"),
+            weights: like.scratch_for_changes().named("the solver's weights"),
+            pivots: like.scratch_for_changes().named("the solver's pivots"),
             whole: world.scalar(T::ONE),
             inverse: world.scalar(T::ONE),
             is_scaled: world.scalar(0),

@@ -11,7 +11,7 @@ pub(super) struct Scratch<T>(RefCell<Field<T>>);
 impl<T: Float> Scratch<T> {
     #[track_caller]
     pub fn like(field: &Field<T>, name: &str) -> Self {
-        Self(RefCell::new(field.scratch_like().named(name)))
+        Self(RefCell::new(field.scratch_for_changes().named(name)))
     }
 
     /// The values mean nothing after `statements`.

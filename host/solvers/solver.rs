@@ -4,17 +4,17 @@ use std::panic::Location;
 
 use bytemuck::Zeroable;
 
-use super::cycle::Control;
+use super::cycle::{Coefficients, Control};
 use super::observers::Observers;
 use super::refusal::require_finite;
 use super::scaling::Factors;
 use super::walls::correction_for;
 use super::{Attempt, Method, Operator, Report, Status};
-use crate::error::line_of;
+use crate::error::{Site, line_of};
 use crate::field::fail_if;
 use crate::gpu_kernels::solvers::{Dip, Limits};
 use crate::gpu_kernels::verdict::{Goal, Rows, Standing};
-use crate::{Error, Field, Float, Plan, Result, Scalar, World};
+use crate::{Error, Field, Float, Plan, Result, Scalar, State, World};
 
 /// Solves `A x = b` by an iterative [`Method`], for one system after another.
 ///
@@ -42,11 +42,14 @@ pub struct Solver<T> {
     pub(super) work: Vec<Field<T>>,
     pub(super) factors: Factors<T>,
     pub(super) control: Control,
+    pub(super) coefficients: Coefficients<T>,
     pub(super) rows: Scalar<Rows>,
     pub(super) size_of_a: Scalar<T>,
     pub(super) standing: Scalar<Standing>,
     pub(super) status: Scalar<u32>,
 }
+
+impl<T> State for Solver<T> {}
 
 impl<T: Float> Solver<T> {
     /// The fields that a solver with this method holds, besides x, b and the preconditioner's.
@@ -85,7 +88,6 @@ impl<T: Float> Solver<T> {
             dip: world.scalar(Dip::zeroed()),
             reason: world.scalar(0),
             observers: Observers::new(&world),
-            shown: Vec::new(),
         };
         Ok(Self {
             method: Box::new(method),
@@ -97,6 +99,7 @@ impl<T: Float> Solver<T> {
             correction,
             work,
             control,
+            coefficients: Coefficients::new(&world)?,
             rows: world.scalar(Rows::zeroed()),
             size_of_a: world.scalar(T::ONE),
             standing: world.scalar(Standing::zeroed()),
@@ -142,7 +145,7 @@ impl<T: Float> Solver<T> {
     }
 
     /// Keeps the residual of each iteration on the device, for [`Report::history`]. Call it after
-    /// [`max_iterations`](Self::max_iterations) if the solves stand in a recorded loop.
+    /// [`max_iterations`](Self::max_iterations) if the solves stand in a closed loop.
     #[track_caller]
     pub fn keep_history(&mut self) -> Result<&mut Self> {
         self.keeps_history = true;
@@ -161,7 +164,7 @@ impl<T: Float> Solver<T> {
     ///
     /// A solve that does not converge is an [`Error::Unconverged`], and leaves a finite `x`: the
     /// last iterate if the iterations ran out, and otherwise the best. In the body of a
-    /// [`repeat`](World::repeat) it ends all loops around it, and the outermost returns the error.
+    /// [`replay`](World::replay) it ends all loops around it, and the outermost returns the error.
     #[track_caller]
     pub fn solve(
         &mut self,
@@ -170,24 +173,21 @@ impl<T: Float> Solver<T> {
         b: &Field<T>,
         m: Option<&dyn Operator<T>>,
     ) -> Result<()> {
-        let site = Location::caller();
-        if self.world.0.is_recording() {
-            let (world, standing) = (self.world.clone(), self.standing.slot.clone());
-            fail_if(self.attempt(x, a, b, m)?.status, move |when| {
-                let report = Report::of(&Scalar::in_slot(&world.0, standing.clone()).get()?);
-                Ok(Error::Unconverged(format!(
-                    "{}: the solve {when} failed: {report}",
-                    line_of(site)
-                )))
-            });
+        let (site, runtime) = (Location::caller(), self.world.0.clone());
+        let (world, slot) = (self.world.clone(), self.standing.slot.clone());
+        let failure = move |trip: Option<&str>| {
+            let report = Report::of(&Scalar::in_slot(&world.0, slot.clone()).get()?);
+            let trip = trip.map(|trip| format!(" {trip}")).unwrap_or_default();
+            Ok(Error::Unconverged(format!("{}: the solve{trip} failed: {report}", line_of(site))))
+        };
+        if runtime.is_recording() {
+            fail_if(self.attempt(x, a, b, m)?.status, move |trip| failure(Some(trip)));
             return Ok(());
         }
-        match self.run(x, a, b, m)? {
-            report if report.status == Status::Converged => Ok(()),
-            report => {
-                Err(Error::Unconverged(format!("{}: the solve failed: {report}", line_of(site))))
-            }
-        }
+        runtime.unless_skipped(site, || match self.solve_now(x, a, b, m, site)? {
+            true => Ok(()),
+            false => Err(failure(runtime.in_which_trip().as_deref())?),
+        })
     }
 
     /// Like [`solve`](Self::solve), except that an ending without convergence is no error and
@@ -204,7 +204,8 @@ impl<T: Float> Solver<T> {
             self.admit(x, a, b)?;
             self.record(x, a, b, m)?;
         } else {
-            self.run(x, a, b, m)?;
+            let (site, runtime) = (Location::caller(), self.world.0.clone());
+            runtime.unless_skipped(site, || self.solve_now(x, a, b, m, site).map(drop))?;
         }
         Ok(Attempt { status: &self.status, iterations: &self.control.iterations })
     }
@@ -217,11 +218,12 @@ impl<T: Float> Solver<T> {
             return Err(Error::statement(Location::caller(), "this solver has not solved yet"));
         }
         let history = self.control.observers.history(standing.iterations)?;
-        let mut coefficients = Vec::new();
-        for (name, slot, power) in self.control.shown.iter().filter(|_| standing.iterations > 0) {
-            let value = Scalar::<T>::in_slot(&self.world.0, slot.clone()).get()?.to_f64();
-            coefficients.push((*name, value * standing.scales[0].powi(*power)));
-        }
+        let values = self.coefficients.values.to_vec()?;
+        let shown = self.coefficients.names.iter().zip(values).filter(|_| standing.iterations > 0);
+        let unscaled = |(&(name, power), value): (&(&'static str, i32), T)| {
+            (name, value.to_f64() * standing.scales[0].powi(power))
+        };
+        let coefficients = shown.map(unscaled).collect();
         Ok(Report { history, coefficients, ..Report::of(&standing) })
     }
 
@@ -229,9 +231,7 @@ impl<T: Float> Solver<T> {
     #[track_caller]
     pub fn plan(&mut self, a: &dyn Operator<T>, m: Option<&dyn Operator<T>>) -> Result<Plan> {
         let mut iteration = Plan::default();
-        let shown = std::mem::take(&mut self.control.shown);
         let planned = self.world.clone().plan(|| self.cycle(a, m, Some(&mut iteration)));
-        self.control.shown = shown;
         planned.map(|_| iteration)
     }
 
@@ -262,25 +262,27 @@ impl<T: Float> Solver<T> {
         Ok(())
     }
 
-    /// Solves now, and refuses input that is not finite.
-    #[track_caller]
-    fn run(
+    /// Returns whether it has converged, and refuses input that is not finite.
+    fn solve_now(
         &mut self,
         x: &mut Field<T>,
         a: &dyn Operator<T>,
         b: &Field<T>,
         m: Option<&dyn Operator<T>>,
-    ) -> Result<Report> {
+        site: Site,
+    ) -> Result<bool> {
         self.admit(x, a, b)?;
-        self.record(x, a, b, m)?;
+        if self.run(x, a, b, m, site)? {
+            return Ok(true);
+        }
         let standing = self.standing.get()?;
-        let report = Report::of(&standing);
-        if report.status == Status::NotFinite && standing.measured == 1 {
+        let status = Report::of(&standing).status;
+        if status == Status::NotFinite && standing.measured == 1 {
             require_finite("the right-hand side", b)?;
             require_finite("the starting guess", x)?;
             require_finite("the operator applied to the starting guess", &self.r)?;
         }
-        Ok(report)
+        Ok(status == Status::Converged)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::panic::Location;
+use std::panic::{Location, RefUnwindSafe};
 use std::rc::Rc;
 
 use kernweave_device::abi::{self, Words};
@@ -39,6 +39,14 @@ pub struct Matrix<T> {
     pub(crate) profile: Profile,
     layout: Layout,
     element: PhantomData<T>,
+}
+
+impl<T> RefUnwindSafe for Matrix<T> {}
+
+impl<T> Drop for Matrix<T> {
+    fn drop(&mut self) {
+        self.layout.runtime.forget(self.stored.store.id);
+    }
 }
 
 impl<T: Float> Matrix<T> {
@@ -88,8 +96,9 @@ impl<T: Float> Matrix<T> {
     ) -> Result<Self> {
         let stored = Assembled::new::<T>(layout, call, source, format, beside)?;
         let profile = Profile::default();
-        let matrix = Self { stored, profile, layout: layout.clone(), element: PhantomData };
-        Ok(Self { profile: Profile::of(&matrix)?, ..matrix })
+        let mut matrix = Self { stored, profile, layout: layout.clone(), element: PhantomData };
+        matrix.profile = Profile::of(&matrix)?;
+        Ok(matrix)
     }
 
     /// Gives the entries new values, in the memory that they have. Statements recorded before use

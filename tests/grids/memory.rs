@@ -17,7 +17,7 @@ fn room_for(fields: u64) -> u64 {
 }
 
 /// Three fields, a scratch field that has to be stored, and halos of 2 and 3 that follow a swap.
-/// Returns the steps that began.
+/// Returns the steps that ran.
 fn wide_loop(devices: &str, fields: u64) -> (Result<()>, u64) {
     let begun = Rc::new(Cell::new(0));
     let run = || {
@@ -27,10 +27,10 @@ fn wide_loop(devices: &str, fields: u64) -> (Result<()>, u64) {
         let mut next = grid.zeros()?.named("next");
         world.repeat(3, || {
             let (begun, mut w) = (begun.clone(), grid.scratch().named("w"));
-            world.watch(1, &t, move |step, _| begun.set(step));
             w.set(&u + 1.0);
             launch(Wide1, (&mut next, &mut v), (&u, &w));
             u.swap(&mut next);
+            world.watch(1, &t, move |step, _| begun.set(step));
         })?;
         world.sync()
     };

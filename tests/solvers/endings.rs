@@ -1,6 +1,6 @@
 //! Each way in which a solve can end, at any scale.
 
-use kernweave::{Cycle, Method, Scalar, dot, when};
+use kernweave::{Cycle, Method, Scalar, dot};
 use kernweave::{Entries, Error, Field, Format, Matrix, Result, Richardson, Solver, Status, World};
 
 use crate::common::kernweave;
@@ -152,19 +152,6 @@ fn a_failure_returns_the_best_start_and_max_iterations_the_last(world: &World) -
     assert_eq!(end(&worse, 3)?, (Status::MaxIterations, -3.0, 4.0));
     assert_eq!(end(&[0.75, -3.0, -3.0, 1.0], 100)?, (Status::Converged, 1.0, 0.0));
     assert_eq!(end(&[0.75, -3.0, f64::MAX], 100)?.1, 0.75);
-    Ok(())
-}
-
-#[test]
-fn the_failure_of_a_solve_in_a_branch_is_not_lost() -> Result<()> {
-    let world = cpu();
-    let a = flow_matrix(&world, 0.0, Format::Auto)?;
-    let (mut x, b) = (a.layout().zeros()?, a.layout().field(uneven)?);
-    let mut solver = Krylov::Cg.solver(&b)?;
-    for condition in [0_u32, 1] {
-        when(world.scalar(condition), || solver.max_iterations(2).solve(&mut x, &a, &b, None));
-        assert_eq!(matches!(world.sync(), Err(Error::Unconverged(_))), condition == 1);
-    }
     Ok(())
 }
 

@@ -1,9 +1,9 @@
-//! Stencils without a matrix: walls with values, null spaces, and solves in a recorded time loop.
+//! Stencils without a matrix: walls with values, null spaces, and solves in time loops.
 
 use std::f64::consts::PI;
 
 use kernweave::{Boundary, Cg, Chebyshev, Digest, Entries, Error, Field, Matrix, Result, Side};
-use kernweave::{Solver, Status, World, launch, max, norm, stop_if, sum};
+use kernweave::{Scalar, Solver, Status, World, launch, max, norm, stop_if, sum};
 
 use crate::kernels::Helmholtz;
 use crate::systems::*;
@@ -11,7 +11,7 @@ use crate::systems::*;
 on_cpu_and_gpu!(
     the_walls_of_x_may_have_values,
     a_constant_null_space_is_taken_out_and_reported,
-    solves_in_a_recorded_loop_match_those_in_a_plain_one,
+    solves_in_a_closed_loop_match_those_in_a_plain_one,
     a_solve_that_fails_ends_the_loops_around_it,
 );
 
@@ -98,20 +98,22 @@ fn a_null_space_serves_every_preconditioner_and_systems_that_are_not_symmetric()
     Ok(())
 }
 
-fn solves_in_a_recorded_loop_match_those_in_a_plain_one(world: &World) -> Result<Vec<Digest>> {
+fn solves_in_a_closed_loop_match_those_in_a_plain_one(world: &World) -> Result<Vec<Digest>> {
     let grid = world.grid(SHAPE)?;
     let digests = METHODS.into_iter().map(|method| {
         let start = || grid.field(|[i, j]| uneven(i * 17 + j));
-        let (mut u, mut next, a) = (start()?, grid.zeros()?, helmholtz(1.0));
+        let (mut u, mut next) = (start()?, grid.zeros()?);
         let mut solver = method.solver(&u)?;
-        let mut step = |u: &mut Field<f64>, next: &mut Field<f64>| {
-            solver.solve(next, &a, u, None)?;
+        let step = |solver: &mut Solver<f64>, u: &mut Field<f64>, next: &mut Field<f64>| {
+            solver.solve(next, &helmholtz(1.0), u, None)?;
             u.swap(next);
             Ok::<_, Error>(max(&*u).less(0.7))
         };
-        let ending = world.repeat(100, || step(&mut u, &mut next).map(|done| stop_if(done, 1)))?;
+        let ending = world.replay(100, (&mut solver, &mut u, &mut next), |(solver, u, next)| {
+            step(solver, u, next).map(|done| stop_if(done, 1))
+        })?;
         let (mut v, mut next, mut steps) = (start()?, grid.zeros()?, 1);
-        while step(&mut v, &mut next)?.get()? == 0 {
+        while step(&mut solver, &mut v, &mut next)?.get()? == 0 {
             steps += 1;
         }
         assert_eq!((ending.iterations.get()?, u.digest()?), (steps, v.digest()?));
@@ -126,20 +128,26 @@ fn a_solve_that_fails_ends_the_loops_around_it(world: &World) -> Result<()> {
     let (mut x, b) = (grid.zeros()?, grid.field(|[i, j]| uneven(i * 17 + j))?);
     let (mut c, mut solver) = (world.scalar(8.5), Solver::new(Cg, &b)?);
     // Once c is below 0 the operator is not definite.
-    let outcome = world.repeat(10, || {
-        let inner = world.repeat(3, || {
-            c -= 1.0;
-            let a = |y: &mut Field<f64>, x: &Field<f64>| launch(Helmholtz, y, (x, &c));
-            solver.solve(&mut x, &a, &b, None)
-        });
-        inner.map(drop)
-    });
-    let Err(Error::Unconverged(text)) = outcome else { panic!("it did not fail as a solve") };
-    assert!(
-        text.contains("in iteration 3 of the loop at") && text.contains("indefinite"),
-        "{text}"
-    );
-    assert_eq!((c.get()?, solver.report()?.status), (-0.5, Status::Indefinite));
+    let step = |(solver, x, c): (&mut Solver<f64>, &mut Field<f64>, &mut Scalar<f64>)| {
+        *c -= 1.0;
+        let a = |y: &mut Field<f64>, x: &Field<f64>| launch(Helmholtz, y, (x, &*c));
+        solver.solve(x, &a, &b, None)
+    };
+    for is_closed in [false, true] {
+        c.set(8.5);
+        let state = (&mut solver, &mut x, &mut c);
+        let outcome = if is_closed {
+            world.replay(10, state, |state| world.replay(3, state, step).map(drop))
+        } else {
+            world.repeat(10, || world.repeat(3, || step((state.0, state.1, state.2))).map(drop))
+        };
+        let Err(Error::Unconverged(text)) = outcome else { panic!("it did not fail as a solve") };
+        assert!(
+            text.contains("in iteration 3 of the loop at") && text.contains("indefinite"),
+            "{text}"
+        );
+        assert_eq!((c.get()?, solver.report()?.status), (-0.5, Status::Indefinite));
+    }
 
     let mut failures = world.scalar(0.0);
     let ending = world.repeat(4, || {

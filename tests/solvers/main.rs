@@ -13,6 +13,7 @@ mod examples;
 mod grids;
 mod hepta;
 mod kernels;
+mod loops;
 mod plans;
 mod preconditioners;
 mod reference;

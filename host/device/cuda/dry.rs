@@ -131,7 +131,8 @@ fn solve<T: Float>(
         (layout.zeros()?, layout.zeros()?, jacobi.then(|| Jacobi::new(&a)).transpose()?);
     let mut solver = Solver::new(method, &x)?;
     let m = m.as_ref().map(|m| m as _);
-    world.repeat(1, || solver.max_iterations(1).attempt(&mut x, &a, &b, m).map(drop)).map(drop)
+    let body = &mut || solver.max_iterations(1).attempt(&mut x, &a, &b, m).map(drop);
+    world.replay_at(1, std::panic::Location::caller(), body).map(drop)
 }
 
 #[test]
