@@ -16,6 +16,10 @@ impl<T: Float> Method<T> for BiCgStab {
         true
     }
 
+    fn only_adds(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,

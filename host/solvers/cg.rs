@@ -21,6 +21,10 @@ impl<T: Float> Method<T> for Cg {
         true
     }
 
+    fn only_adds(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,

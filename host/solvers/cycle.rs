@@ -28,13 +28,19 @@ pub trait Method<T> {
         false
     }
 
+    /// Whether [`cycle`](Self::cycle) does nothing with `x` but add to it. The solver can then hand
+    /// it an earlier correction to go on from, and holds one field less.
+    fn only_adds(&self) -> bool {
+        false
+    }
+
     /// Allocates what it needs besides fields and scalars. It is called once, before any cycle.
     fn prepare(&mut self, _world: &World) -> Result<()> {
         Ok(())
     }
 
-    /// Records the method for `A d = r` from `d = 0`, and adds `d` to `x`. The largest entry of `r`
-    /// is near 1, and `r` may be overwritten. `work` holds leftovers.
+    /// Records the method for `A x = r`, from `x = 0`. The largest entry of `r` is near 1, and `r`
+    /// may be overwritten. `work` holds leftovers.
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,
@@ -55,6 +61,10 @@ impl<T> Method<T> for Box<dyn Method<T>> {
 
     fn is_closed(&self) -> bool {
         (**self).is_closed()
+    }
+
+    fn only_adds(&self) -> bool {
+        (**self).only_adds()
     }
 
     fn prepare(&mut self, world: &World) -> Result<()> {

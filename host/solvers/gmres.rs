@@ -60,6 +60,10 @@ impl<T: Float> Method<T> for Gmres<T> {
         Ok(())
     }
 
+    fn only_adds(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,

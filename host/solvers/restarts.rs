@@ -255,7 +255,10 @@ impl<T: Float> Solver<T> {
             max_iterations: self.goal.max_iterations,
             plan,
         };
-        self.method.cycle(&mut cycle, &mut self.correction, &mut self.r, &mut self.work)?;
+        self.from_zero.iter_mut().for_each(|x| x.set(0.0));
+        let x = self.from_zero.as_mut().unwrap_or(&mut self.correction);
+        self.method.cycle(&mut cycle, x, &mut self.r, &mut self.work)?;
+        self.from_zero.iter().for_each(|x| self.correction += x);
         cycle.finish();
         Ok(())
     }

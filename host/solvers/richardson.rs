@@ -16,6 +16,10 @@ impl<T: Float> Method<T> for Richardson {
         true
     }
 
+    fn only_adds(&self) -> bool {
+        true
+    }
+
     fn cycle(
         &mut self,
         k: &mut Cycle<T>,

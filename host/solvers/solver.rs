@@ -39,6 +39,8 @@ pub struct Solver<T> {
     keeps_history: bool,
     pub(super) r: Field<T>,
     pub(super) correction: Field<T>,
+    /// The x of a method that does more than add to it.
+    pub(super) from_zero: Option<Field<T>>,
     pub(super) work: Vec<Field<T>>,
     pub(super) factors: Factors<T>,
     pub(super) control: Control,
@@ -55,7 +57,7 @@ impl<T: Float> Solver<T> {
     /// The fields that a solver with this method holds, besides x, b and the preconditioner's.
     /// Rows that differ much in scale take up to three more.
     pub fn fields(method: &dyn Method<T>, preconditioned: bool) -> usize {
-        2 + method.fields(preconditioned)
+        2 + usize::from(!method.only_adds()) + method.fields(preconditioned)
     }
 
     /// A solver for fields with the layout and the kinds of boundary of `like`.
@@ -68,6 +70,7 @@ impl<T: Float> Solver<T> {
         method.prepare(&world)?;
         let r = correction_for(like)?.named("the solver's residual");
         let correction = r.zeros_like()?.named("the solver's correction");
+        let from_zero = (!method.only_adds()).then(|| r.zeros_like()).transpose()?;
         let mut work = Vec::new();
         for number in 0..method.fields(true) {
             let field =
@@ -97,6 +100,7 @@ impl<T: Float> Solver<T> {
             factors: Factors::new(&r),
             r,
             correction,
+            from_zero,
             work,
             control,
             coefficients: Coefficients::new(&world)?,

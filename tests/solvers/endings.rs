@@ -104,7 +104,7 @@ fn a_method_can_give_up_but_cannot_claim_success() -> Result<()> {
     Ok(())
 }
 
-/// Each cycle is one step x += ω r, with the next of these weights, and then breaks down.
+/// Each cycle is one step x = ω r, with the next of these weights, and then breaks down.
 struct Steps(Vec<f64>, Option<Scalar<f64>>);
 
 impl Method<f64> for Steps {
@@ -126,6 +126,7 @@ impl Method<f64> for Steps {
     ) -> Result<()> {
         let cycles = self.1.as_mut().unwrap();
         k.iterate(|k| {
+            x.set(0.0);
             for (number, &weight) in self.0.iter().enumerate() {
                 *x += cycles.equals(number as f64).select::<f64>(weight, 0.0) * &*r;
             }

@@ -72,6 +72,9 @@ impl Device for Dry {
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         let (text, name) = module(launch.routine, &Variant::of(launch), TARGET.get())?;
+        // A launch may start before the one before it has written its fields.
+        let has_matrix = launch.routine.vars.contains(&crate::device::Var::Format);
+        assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
         let is_new = MODULES.with_borrow_mut(|modules| modules.insert(text, name)).is_none();
         self.repeats.set(if is_new { 0 } else { self.repeats.get() + 1 });
         if self.repeats.get() < 200 { Ok(()) } else { Err(Error::Device(ENOUGH.into())) }
@@ -100,9 +103,6 @@ fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     assert!(modules.len() >= at_least, "{} entries", modules.len());
     let (source, ptxas) = (folder.path().join("entry.ptx"), std::env::var_os("KERNWEAVE_PTXAS"));
     for (text, name) in modules {
-        // A launch may start before the one before it has written its fields.
-        let has_matrix = ["matvec", "diagonal", "segment"].iter().any(|part| name.contains(part));
-        assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
         std::fs::write(&source, &text).unwrap();
         let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
         command
@@ -150,6 +150,25 @@ fn entries_for_older_gpus_assemble_too() {
 fn cg_assembles_without_spills() {
     assemble(3, |world| solve::<f64>(world, Cg, Format::Sell, false));
     assemble(3, |world| solve::<f32>(world, Cg, Format::Csr, true));
+}
+
+#[test]
+fn scaled_solves_assemble_without_spills() {
+    assemble(10, |world| {
+        let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
+        let layout = world.layout(problem.rows() as usize)?;
+        for format in [Format::Banded, Format::Csr] {
+            let mut a = Matrix::<f64>::from_source(&layout, &problem, format)?;
+            a.profile.scales = crate::solvers::ScaleRange { least: 1.0, most: 1e200 };
+            let mut x = layout.zeros()?;
+            let b = layout.zeros()?;
+            let mut solver = Solver::new(BiCgStab, &x)?;
+            world.replay(1, (&mut solver, &mut x), |(solver, x)| {
+                solver.max_iterations(1).attempt(x, &a, &b, None).map(drop)
+            })?;
+        }
+        Ok(())
+    });
 }
 
 #[test]
