@@ -58,7 +58,10 @@ impl Agreement {
         let mut shape = FxHasher::default();
         let calls = match statement {
             Statement::Pass(pass) => {
-                pass.domain.as_ref().map(|domain| domain.cuboid).hash(&mut shape);
+                // Layouts that differ are named by the first exchange on them.
+                let part =
+                    pass.domain.as_ref().filter(|part| part.cuboid != part.partition.whole());
+                part.map(|part| part.cuboid).hash(&mut shape);
                 &pass.calls[..]
             }
             Statement::Loop(inner) => {

@@ -130,17 +130,17 @@ impl Runtime {
         if let Some(trips) = trips {
             let mut rest = statements.drain(..trips.start + (trips.count - 1) * trips.len);
             let mut trip = Vec::from_iter(rest.by_ref().take(trips.start));
-            self.run(&mut trip);
+            self.run(&mut trip, true);
             while rest.len() > 0 {
                 trip.extend(rest.by_ref().take(trips.len));
                 let site = trip[0].site();
-                self.run(&mut trip);
+                self.run(&mut trip, true);
                 self.end_trip(site);
             }
         }
         let mut fired = None;
         if !(is_full && trips.is_some()) {
-            fired = self.run(&mut statements).stop.map(|place| stops[place as usize]);
+            fired = self.run(&mut statements, is_full).stop.map(|place| stops[place as usize]);
             stops.clear();
         }
         // The memory of both lists serves again.
@@ -149,9 +149,11 @@ impl Runtime {
         fired.inspect(|&stop| self.trips.note_fired(stop))
     }
 
-    /// Runs the statements, and leaves their list empty.
-    fn run(&self, statements: &mut Vec<Statement>) -> Ran {
+    /// Runs the statements, and leaves their list empty. If `more_follow`, those may still read a
+    /// field that the program has dropped.
+    fn run(&self, statements: &mut Vec<Statement>, more_follow: bool) -> Ran {
         let mut key = self.queue.key.take();
+        key.more_follow = more_follow;
         key.spell(statements, Object::is_private);
         self.zero_the_doubtful(&key);
         let ran = match statements.first().map(Statement::site) {
@@ -212,7 +214,8 @@ impl Runtime {
         words: Option<Vec<u64>>,
     ) -> Rc<[Step]> {
         let statements = with_zeros(statements, |field| key.is_private(field.id));
-        let steps: Rc<[Step]> = self.plan(statements).into();
+        let steps: Rc<[Step]> =
+            plan(statements, self.rules.fuse, |field| key.is_dead(field.id)).into();
         if self.exec.check_needs(&steps).is_err() {
             self.shed_scratch();
             // What does not repeat may fit after all, and otherwise fails as it allocates.
@@ -225,10 +228,6 @@ impl Runtime {
             drop(evicted);
         }
         steps
-    }
-
-    pub(super) fn plan(&self, statements: Vec<Statement>) -> Vec<Step> {
-        plan(statements, self.rules.fuse)
     }
 
     fn execute(&self, steps: &[Step], site: Site) -> Ran {

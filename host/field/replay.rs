@@ -9,7 +9,7 @@ use super::trips::is_work;
 use super::{Ending, Outcome, Runtime, Scalar, World, stop_if};
 use crate::error::{Error, Result, Site};
 use crate::exec::End;
-use crate::plan::{Key, Loop, Plan, Statement, Stop, with_zeros};
+use crate::plan::{Key, Loop, Plan, Statement, Stop, plan, with_zeros};
 use crate::store::{Slot, fresh_id};
 
 /// A recording takes no more statements from the trips of a `repeat` in it.
@@ -228,7 +228,8 @@ impl World {
     pub fn plan<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<Plan> {
         let body: Body = &mut || body().into_result();
         let recording = self.0.recordings.record(Purpose::Plan, Location::caller(), body)?;
-        self.0.check().map(|()| Plan::of(&self.0.plan(recording.statements)))
+        self.0.check()?;
+        Ok(Plan::of(&plan(recording.statements, self.0.rules.fuse, |field| field.dropped.get())))
     }
 }
 

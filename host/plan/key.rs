@@ -24,6 +24,8 @@ pub(crate) struct Object {
     other_holders: usize,
     /// Whether no statement has written it yet.
     is_unwritten: bool,
+    /// Whether the program has let go of it.
+    is_dropped: bool,
     /// Its layout and its type.
     form: [u64; 2],
 }
@@ -42,6 +44,8 @@ pub(crate) struct Key {
     pub objects: Vec<Object>,
     /// Whether there is a watch, whose closure the words cannot tell from another.
     pub has_host_code: bool,
+    /// Whether statements that have been recorded, or begun, will only run after these.
+    pub more_follow: bool,
     places: FxHashMap<u64, usize>,
     statement: usize,
     /// Boundaries are shared with their fields, so what they hold is never private.
@@ -62,7 +66,8 @@ impl Key {
         }
         for object in &self.objects {
             self.words.push(if is_own(object) { 0 } else { object.id });
-            self.words.extend(object.form);
+            let is_spent = self.is_spent(object);
+            self.words.extend([object.form[0], object.form[1], is_spent.into()]);
         }
     }
 
@@ -75,6 +80,15 @@ impl Key {
 
     pub fn is_private(&self, id: u64) -> bool {
         self.places.get(&id).is_some_and(|&place| self.objects[place].is_private())
+    }
+
+    /// Whether nothing reads this field after the statements.
+    pub fn is_dead(&self, id: u64) -> bool {
+        self.places.get(&id).is_some_and(|&place| self.is_spent(&self.objects[place]))
+    }
+
+    fn is_spent(&self, object: &Object) -> bool {
+        object.is_dropped && (!self.more_follow || object.other_holders == 0)
     }
 
     fn add(&mut self, statement: &Statement) {
@@ -158,13 +172,13 @@ impl Key {
     }
 
     fn field(&mut self, field: &Rc<FieldCell>) {
-        // Whether the program can still read it decides which of its stores are dead.
         let element = field.element.name.as_ptr() as u64;
         self.object(field.id, |base| Object {
             is_field: true,
             other_holders: Rc::strong_count(field),
             is_unwritten: field.storage.borrow().is_none(),
-            form: [field.partition.hash(), 2 * element + u64::from(field.dropped.get())],
+            is_dropped: field.dropped.get(),
+            form: [field.partition.hash(), element],
             ..base
         });
     }
@@ -190,6 +204,7 @@ impl Key {
                 span: [self.statement; 2],
                 other_holders: 0,
                 is_unwritten: false,
+                is_dropped: false,
                 form: [0; 2],
             }));
         }

@@ -7,33 +7,40 @@ use rustc_hash::FxHashMap;
 use super::{Access, After, Group, Step};
 use crate::store::FieldCell;
 
-/// Whether each field's values may still be read. One that is not listed is live unless the
-/// program has dropped it.
-#[derive(Clone, Default)]
-struct Live(FxHashMap<u64, (Rc<FieldCell>, bool)>);
+/// Whether each field's values may still be read.
+#[derive(Clone)]
+struct Live<'a> {
+    known: FxHashMap<u64, (Rc<FieldCell>, bool)>,
+    /// What holds for the others.
+    is_dead_at_the_end: &'a dyn Fn(&FieldCell) -> bool,
+}
 
-impl Live {
+impl Live<'_> {
     fn has(&self, field: &FieldCell) -> bool {
-        self.0.get(&field.id).map_or(!field.dropped.get(), |entry| entry.1)
+        self.known.get(&field.id).map_or_else(|| !(self.is_dead_at_the_end)(field), |entry| entry.1)
     }
 
     fn set(&mut self, field: &Rc<FieldCell>, live: bool) {
-        self.0.insert(field.id, (field.clone(), live));
+        self.known.insert(field.id, (field.clone(), live));
     }
 
     /// Adds what is live on another path.
     fn join(&mut self, other: &Self) {
-        self.0.values_mut().for_each(|(field, live)| *live |= other.has(field));
-        other.0.values().filter(|entry| entry.1).for_each(|(field, _)| self.set(field, true));
+        self.known.values_mut().for_each(|(field, live)| *live |= other.has(field));
+        other.known.values().filter(|entry| entry.1).for_each(|(field, _)| self.set(field, true));
     }
 }
 
-pub(super) fn mark_dead_stores(steps: &mut [Step]) {
-    walk(steps, &mut Live::default(), &mut vec![Live::default()]);
+pub(super) fn mark_dead_stores(
+    steps: &mut [Step],
+    is_dead_at_the_end: &dyn Fn(&FieldCell) -> bool,
+) {
+    let at_the_end = Live { known: FxHashMap::default(), is_dead_at_the_end };
+    walk(steps, &mut at_the_end.clone(), &mut vec![at_the_end]);
 }
 
 /// `exits` holds what is live after all the steps, and after each enclosing loop.
-fn walk(steps: &mut [Step], live: &mut Live, exits: &mut Vec<Live>) {
+fn walk<'a>(steps: &mut [Step], live: &mut Live<'a>, exits: &mut Vec<Live<'a>>) {
     for step in steps.iter_mut().rev() {
         match step {
             Step::Group(group) => walk_group(group, live, exits),
@@ -53,7 +60,7 @@ fn walk(steps: &mut [Step], live: &mut Live, exits: &mut Vec<Live>) {
     }
 }
 
-fn walk_group(group: &mut Group, live: &mut Live, exits: &[Live]) {
+fn walk_group<'a>(group: &mut Group, live: &mut Live<'a>, exits: &[Live<'a>]) {
     for after in group.tail.iter().rev() {
         match after {
             After::Swap(pair) => pair.iter().for_each(|field| live.set(field, true)),

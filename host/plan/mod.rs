@@ -69,11 +69,15 @@ impl Group {
     }
 }
 
-/// Plans statements, after which the program goes on with the fields that it still holds.
-pub(crate) fn plan(statements: Vec<Statement>, fuse: bool) -> Vec<Step> {
+/// Plans statements, after which the program goes on with the fields that are not dead.
+pub(crate) fn plan(
+    statements: Vec<Statement>,
+    fuse: bool,
+    is_dead: impl Fn(&FieldCell) -> bool,
+) -> Vec<Step> {
     let mut steps = fuse::steps(statements, fuse);
     if fuse {
-        liveness::mark_dead_stores(&mut steps);
+        liveness::mark_dead_stores(&mut steps, &is_dead);
     }
     steps
 }

@@ -14,6 +14,7 @@ everywhere!(
     the_host_code_of_a_stopped_trip_runs_to_its_end,
     a_body_may_read_allocate_and_rebind,
     every_trip_has_new_zeros_in_its_scratch_field,
+    a_dropped_field_lasts_until_its_last_statement,
     a_closed_loop_gives_what_an_open_one_gives,
     a_scalar_whose_statement_never_runs_is_zero,
     a_watch_in_a_branch_counts_the_iterations_of_the_loop,
@@ -122,6 +123,22 @@ fn every_trip_has_new_zeros_in_its_scratch_field(world: &World) -> Result<()> {
     assert_eq!(u.to_vec()?, [9.0; 5]);
     (0..500).for_each(|_| step(&mut u));
     assert_eq!(u.to_vec()?, [509.0; 5]);
+    Ok(())
+}
+
+/// The queue is cut into trips, and runs whenever it is full.
+fn a_dropped_field_lasts_until_its_last_statement(world: &World) -> Result<()> {
+    let grid = world.grid([5])?;
+    let (mut u, mut next) = (grid.zeros::<f64>()?, grid.zeros()?);
+    let mut early = grid.scratch();
+    early.set(7.0);
+    for _ in 0..50 {
+        launch(Spread, &mut next, &u);
+        u.swap(&mut next);
+    }
+    u += &early;
+    drop(early);
+    assert_eq!(u.to_vec()?, [7.0; 5]);
     Ok(())
 }
 

@@ -120,8 +120,7 @@ fn a_statement_that_makes_no_sense_is_refused() {
 
 #[test]
 fn a_plan_cannot_change_a_boundary() {
+    const CAUSE: &str = "`Boundary::scalar`";
     let (field, even) = (|w: &World| w.grid([8])?.zeros::<f64>(), Boundary::even);
-    refused("`Boundary::scalar`", |w| {
-        field(w).and_then(|mut u| w.plan(|| u.set_boundaries(even())))
-    });
+    refused(CAUSE, |w| field(w).and_then(|mut u| w.plan(|| u.set_boundaries(even()))));
 }

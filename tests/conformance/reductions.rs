@@ -72,6 +72,14 @@ fn allowed<T: Sample>(terms: &[T], copies: usize) -> [T; 2] {
     [rounded(&total - &bound), rounded(total + bound)]
 }
 
+/// What the norm of `copies` of these finite values may be, to a few roundings.
+fn norm_at_any_scale<T: Sample>(values: &[T], copies: usize) -> [T; 2] {
+    let squares = values.iter().map(|value| exact(value.to_f64()).pow(2));
+    let norm = (squares.sum::<BigInt>() * copies).sqrt();
+    let bound = (&norm >> if size_of::<T>() == 4 { 22 } else { 51 }) + 1;
+    [rounded(&norm - &bound), rounded(norm + bound)]
+}
+
 #[track_caller]
 fn assert_within<T: Float>(found: T, [least, most]: [T; 2]) {
     let holds = if least.is_nan() { found.is_nan() } else { least <= found && found <= most };
@@ -125,7 +133,13 @@ fn reductions_keep_their_bound<T: Sample>(world: &World) -> Result<Vec<[u64; 5]>
         let terms = |of: fn(T, T) -> T| Vec::from_iter(pairs.iter().map(|&(x, y)| of(x, y)));
         assert_within(total, allowed(&terms(|x, _| x), copies));
         assert_within(product, allowed(&terms(|x, y| x * y), copies));
-        assert_within(length, allowed(&terms(|x, _| x * x), copies).map(Float::sqrt));
+        let (squares, sizes) = (allowed(&terms(|x, _| x * x), copies), terms(|x, _| x));
+        let in_range = T::MIN_POSITIVE.sqrt() < squares[0] && squares[1].is_finite();
+        if in_range || !sizes.iter().all(|x| x.is_finite()) {
+            assert_within(length, squares.map(Float::sqrt));
+        } else {
+            assert_within(length, norm_at_any_scale(&sizes, copies));
+        }
 
         let mut sorted = terms(|x, _| x);
         sorted.sort_by(|a, b| a.to_f64().total_cmp(&b.to_f64()));
