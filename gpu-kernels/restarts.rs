@@ -56,6 +56,7 @@ fn unsolved<T: Float>(r: T, b: T, mean: T) -> T {
 
 /// The largest of W b, W r, C r, r and W, for the weights W of the verdict and C of a cycle.
 #[kernel]
+#[allow(clippy::type_complexity, reason = "a kernel spells out its results")]
 pub fn row_extremes<T: Float>(
     r: &T,
     b: &T,

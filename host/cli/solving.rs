@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::multigrid::save_as_vector;
 use super::output;
-use super::problem::{agree, builtin};
+use super::problem::builtin;
 use super::solve::{Flags, NullSpace, word};
 use crate::comm::Call;
 use crate::io::history;
@@ -92,9 +92,11 @@ impl<T: Float> System<'_, T> {
         };
         // Each result is kept even if another cannot be.
         let saved = flags.out.as_ref().map_or(Ok(()), |path| save_as_vector(&x, path));
-        let history = flags.history.as_ref().filter(|_| world.rank() == 0);
-        let history = history.map(|path| history::write(path, &title, &report.history, flags.rtol));
-        let plotted = agree(&world, history.unwrap_or(Ok(())));
+        let plotted = flags.history.iter().try_for_each(|path| {
+            let call = Call::new("the history", Location::caller());
+            let write = || history::write(path, &title, &report.history, flags.rtol);
+            world.0.machine().comm.on_first_rank(call, "writing", path, write).map(drop)
+        });
         saved.and(plotted).and(output::print_once(&world, &text))?;
         if report.status == Status::Converged {
             return Ok(ExitCode::SUCCESS);

@@ -335,9 +335,13 @@ impl Storage {
             let (own, size) = (partition.box_of(shard), part.strides[2].max(1));
             let wanted = own.intersect(within);
             // A narrow box spans far more memory than it holds.
-            let thinning = own.points() / own.extents()[0].max(1) as u64;
-            let thinning = thinning / wanted.with(0, 0, 1).points().max(1);
-            for piece in wanted.pieces((most as i64 / size / thinning.max(1) as i64).max(1)) {
+            let [_, own_rows, own_row] = own.extents();
+            let thinning = match wanted.extents() {
+                [..=1, ..=1, _] => 1,
+                [..=1, _, row] => own_row / row.max(1),
+                [_, rows, row] => own_rows * own_row / (rows * row).max(1),
+            };
+            for piece in wanted.pieces((most as i64 / size / thinning.max(1)).max(1)) {
                 let last = part.address(piece.hi.map(|end| end - 1));
                 let bytes = (last - part.address(piece.lo)) as usize + size as usize;
                 room.resize(room.len().max(bytes.div_ceil(16)), 0);

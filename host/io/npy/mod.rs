@@ -28,15 +28,9 @@ impl Npy {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let len = std::fs::metadata(path).map_err(|error| unreadable(path, error))?.len();
         let file = File::open(path).map_err(|error| unreadable(path, error))?;
-        Self::within(path, file, 0, len).map_err(|cause| unreadable(path, cause))
-    }
-
-    /// The array that takes `len` bytes from `start` in a larger file.
-    pub(super) fn within(path: &Path, file: File, start: u64, len: u64) -> Result<Self, String> {
         let mut file = BufReader::new(file);
-        file.seek(SeekFrom::Start(start)).map_err(|error| error.to_string())?;
-        let header = Header::read(&mut file, len)?;
-        Ok(Self { path: path.into(), file, offset: start + header.raw.len() as u64, header })
+        let header = Header::read(&mut file, len).map_err(|cause| unreadable(path, cause))?;
+        Ok(Self { path: path.into(), file, offset: header.raw.len() as u64, header })
     }
 
     pub(crate) fn shape(&self) -> &[u64] {
@@ -65,26 +59,6 @@ impl Npy {
     /// Fills `out` with `region` in C order, converted to `T`. The array must have the region's
     /// shape, apart from leading axes of length 1.
     pub(crate) fn read<T: Element>(&mut self, region: &Region, out: &mut [T]) -> Result<()> {
-        self.read_observed(region, out, |_, _| ())
-    }
-
-    /// The same, but refuses a NaN or an infinity in the region.
-    pub(crate) fn read_finite<T: Element>(&mut self, region: &Region, out: &mut [T]) -> Result<()> {
-        self.read(region, out)?;
-        let Some(n) = out.iter().position(|value| !value.to_float().is_finite()) else {
-            return Ok(());
-        };
-        let (place, value) = (self.place(region.index(n as u64)), out[n].to_float());
-        Err(unreadable(&self.path, format!("the value at {place} is not finite: {value}")))
-    }
-
-    /// Also shows `observe` the stored bytes in ascending order, with their offset among the values.
-    pub(super) fn read_observed<T: Element>(
-        &mut self,
-        region: &Region,
-        out: &mut [T],
-        mut observe: impl FnMut(u64, &[u8]),
-    ) -> Result<()> {
         let Header { dtype, big_endian, fortran_order, .. } = self.header;
         self.check(&region.shape)?;
         region.assert_fits(&region.shape, out.len());
@@ -104,7 +78,6 @@ impl Npy {
             self.file.read_exact(bytes).map_err(fail)?;
             note_progress();
             position = offset + bytes.len() as u64;
-            observe(offset, bytes);
             if dtype == T::DTYPE && !big_endian && !fortran_order {
                 bytemuck::cast_slice_mut(&mut out[done..][..len]).copy_from_slice(bytes);
             } else {
@@ -120,6 +93,16 @@ impl Npy {
             done += len;
         }
         Ok(())
+    }
+
+    /// The same, but refuses a NaN or an infinity in the region.
+    pub(crate) fn read_finite<T: Element>(&mut self, region: &Region, out: &mut [T]) -> Result<()> {
+        self.read(region, out)?;
+        let Some(n) = out.iter().position(|value| !value.to_float().is_finite()) else {
+            return Ok(());
+        };
+        let (place, value) = (self.place(region.index(n as u64)), out[n].to_float());
+        Err(unreadable(&self.path, format!("the value at {place} is not finite: {value}")))
     }
 
     /// An index as it would be written in NumPy.
