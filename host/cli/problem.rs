@@ -73,11 +73,17 @@ impl Problem {
     /// Reads no more than the header of a file. All ranks call this and the other methods together.
     pub fn open(world: &World, name: &Path) -> Result<Self> {
         let call = Call::new("reading a matrix", Location::caller());
-        let origin = match agree(world, builtin(name))? {
+        let comm = &world.0.machine().comm;
+        let find = || {
+            let builtin = builtin(name)?;
+            if builtin.is_none() {
+                name.metadata().map_err(|cause| with_builtins(unreadable(name, cause)))?;
+            }
+            Ok(builtin)
+        };
+        let origin = match comm.on_file(call, "reading", name, find)? {
             Some(builtin) => Origin::Builtin(builtin),
-            None => Origin::File(input::read(&world.0.machine().comm, call, name, || {
-                open_system(name)
-            })?),
+            None => Origin::File(input::read(comm, call, name, || open_system(name))?),
         };
         let rows = match &origin {
             Origin::Builtin(builtin) => builtin.rows(),

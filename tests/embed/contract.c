@@ -95,6 +95,7 @@ int main(int argc, char **argv) {
     OK(kw_solver_set_null_space(solver, "constant"));
     REFUSED(kw_solver_solve(solver, rows, x, b), "do not add up to 0");
     OK(kw_solver_set_csr(solver, rows, entries, starts, columns, singular, 0));
+    x[0] = x[1] = 0;
     OK(kw_solver_solve(solver, rows, x, b));
     REQUIRE(!rows || fabs(x[0] + 0.5) + fabs(x[1] - 0.5) < 1e-7);
     OK(kw_solver_set_null_space(solver, "none"));
