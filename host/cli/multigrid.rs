@@ -33,10 +33,11 @@ pub(super) fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> R
     let needs = [need(format!("{vectors} vectors"), vectors), need("multigrid".into(), FIELDS)];
     grid.runtime.machine().ledger.check(&needs)?;
 
+    let given = flags.rhs.as_deref().map(|path| problem.read_vector(path)).transpose()?;
     let a = Elliptic::on(&grid).walls(Wall::ZeroBeyond).build()?;
     let mut b = grid.zeros()?.named("b");
-    match &flags.rhs {
-        Some(path) => b.recut_from(&reshaped(&problem.read_vector(path)?, n as i64)?),
+    match given {
+        Some(vector) => b.recut_from(&reshaped(&vector, n as i64)?),
         None => a.apply(&mut b, &grid.field(|_| T::ONE)?),
     }
     let (m, setup_seconds) = timed(&grid.world(), || Multigrid::new(&a))?;

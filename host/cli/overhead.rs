@@ -26,8 +26,8 @@ pub(super) struct Flags {
 pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     let world = World::from_env()?;
     let (comm, problem) = (&world.0.machine().comm, Problem::open(&world, &flags.matrix)?);
-    let a = problem.matrix::<f64>(Format::Auto, None)?;
-    let (b, mut x) = (problem.rhs(&a, None)?, problem.layout.zeros()?);
+    let (a, b) = problem.system::<f64>(2, Format::Auto, None, None)?;
+    let mut x = b.zeros_like()?;
     let (mut solver, mut first) = (Solver::new(BiCgStab, &x)?, None);
     let mut solve = |is_watched: bool| -> Result<f64> {
         x.fill(0.0);

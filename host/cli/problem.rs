@@ -96,38 +96,38 @@ impl Problem {
         if let Origin::Builtin(builtin) = self.origin { Some(builtin) } else { None }
     }
 
-    /// Like [`matrix`](Self::matrix), if it fits together with this many vectors.
+    /// The matrix and b, if they fit together with this many vectors in all.
     ///
     /// The size of a built-in problem is known at once. That of a file is known only when it has
     /// been read, since its header is a claim; until then the vectors alone must fit.
-    pub fn matrix_beside<T: Float>(
+    pub fn system<T: Float>(
         &self,
         vectors: usize,
         format: Format,
         symmetric_for: Option<&str>,
-    ) -> Result<Matrix<T>> {
+        rhs: Option<&Path>,
+    ) -> Result<(Matrix<T>, Field<T>)> {
         let (partition, ledger) = (&self.layout.partition, &self.layout.runtime.machine().ledger);
-        let bytes = Storage::bytes(partition, vectors.saturating_mul(size_of::<T>()), 1);
-        let vectors = Need { name: format!("{vectors} vectors"), bytes };
+        let need = |vectors: usize| Need {
+            name: format!("{vectors} vectors"),
+            bytes: Storage::bytes(partition, vectors.saturating_mul(size_of::<T>()), 1),
+        };
         let matrix = self.builtin().map(|builtin| {
             let rows = (0..partition.shards()).map(|shard| partition.box_of(shard).points());
             let bytes =
                 rows.map(|rows| format.bytes_of_even_rows::<T>(rows, builtin.longest_row()));
             Need { name: "the matrix".into(), bytes: bytes.collect() }
         });
-        ledger.check(&Vec::from_iter(matrix.into_iter().chain([vectors.clone()])))?;
-        self.build(format, symmetric_for, &[vectors])
+        ledger.check(&Vec::from_iter(matrix.into_iter().chain([need(vectors)])))?;
+        // The matrix's first statement replaces an old record, which a bad file must leave alone.
+        let given = rhs.map(|path| self.read_vector(path)).transpose()?;
+        let rest = need(vectors - usize::from(given.is_some()));
+        let a = self.build(format, symmetric_for, &[rest])?;
+        let b = given.map_or_else(|| self.own_rhs(&a), Ok)?;
+        Ok((a, b.named("b")))
     }
 
-    /// Builds the matrix. If `symmetric_for` names a method, a nonsymmetric one is refused.
-    pub fn matrix<T: Float>(
-        &self,
-        format: Format,
-        symmetric_for: Option<&str>,
-    ) -> Result<Matrix<T>> {
-        self.build(format, symmetric_for, &[])
-    }
-
+    /// If `symmetric_for` names a method, a nonsymmetric matrix is refused.
     fn build<T: Float>(
         &self,
         format: Format,
@@ -171,15 +171,13 @@ impl Problem {
         }
     }
 
-    /// The vector in `file`, or else the problem's own, which is A·1 for a file that has none.
-    pub fn rhs<T: Float>(&self, a: &Matrix<T>, file: Option<&Path>) -> Result<Field<T>> {
-        let b = match (file, &self.origin, self.appended_rhs.take()) {
-            (Some(path), ..) => self.read_vector(path)?,
-            (None, Origin::Builtin(builtin), _) => self.builtin_rhs(*builtin)?,
-            (None, Origin::File(file), Some(values)) => self.narrowed(file.path(), values)?,
-            (None, Origin::File(_), None) => self.row_sums(a)?,
-        };
-        Ok(b.named("b"))
+    /// The b that comes with the matrix, or else A times ones.
+    fn own_rhs<T: Float>(&self, a: &Matrix<T>) -> Result<Field<T>> {
+        match (&self.origin, self.appended_rhs.take()) {
+            (Origin::Builtin(builtin), _) => self.builtin_rhs(*builtin),
+            (Origin::File(file), Some(values)) => self.narrowed(file.path(), values),
+            (Origin::File(_), None) => self.row_sums(a),
+        }
     }
 
     fn row_sums<T: Float>(&self, a: &Matrix<T>) -> Result<Field<T>> {

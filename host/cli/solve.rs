@@ -30,9 +30,9 @@ It exits 0 if the solve converged, 1 if not, 2 for bad input and 3 for a failure
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true, after_help = EXAMPLES)]
 pub(super) struct Flags {
-    /// A .mtx or .mtx.gz file, or poisson:N, convdiff:N or hepta:N
+    /// A .mtx, .mtx.gz or SciPy .npz file, or poisson:N, convdiff:N or hepta:N
     pub matrix: PathBuf,
-    /// b as .mtx, .npy or one number a line [default: A times ones; hepta has its own]
+    /// b as .mtx, .npy or a list of numbers [default: A times ones; hepta has its own]
     #[arg(long, value_name = "FILE")]
     pub rhs: Option<PathBuf>,
     /// The Krylov method; cg needs a symmetric, definite matrix
@@ -209,11 +209,11 @@ fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> Result<ExitC
     let vectors =
         (2 + Solver::fields(&*method, flags.precond != Precond::None)).saturating_add(extra);
     let symmetric_for = method.needs_symmetry().then(|| word(&flags.method).to_uppercase());
-    let a = problem.matrix_beside::<T>(vectors, flags.format(), symmetric_for.as_deref())?;
+    let rhs = flags.rhs.as_deref();
+    let (a, b) = problem.system::<T>(vectors, flags.format(), symmetric_for.as_deref(), rhs)?;
     if flags.format() == Format::Sell && a.format() == Format::Csr {
         output::say_once(&world, "note: the matrix has very long rows, so it is stored as csr");
     }
-    let b = problem.rhs(&a, flags.rhs.as_deref())?;
     let (m, setup_seconds) = solving::timed(&world, || preconditioner(&a, flags))?;
     let system = solving::System {
         a: &a,
