@@ -1,56 +1,36 @@
 //! GPU kernels as plain Rust functions: fused, spread over devices and MPI ranks, with the same
 //! bits everywhere.
 
-#![cfg_attr(
-    not(feature = "cli"),
-    allow(
-        dead_code,
-        unused_imports,
-        reason = "parts of the lower layers serve the command line alone"
-    )
-)]
-
+mod api;
+mod backend;
 #[cfg(feature = "capi")]
 pub mod capi;
-mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod comm;
-mod device;
-mod embed;
+mod engine;
 mod error;
-mod exec;
-mod field;
+mod files;
 #[path = "../gpu-kernels/mod.rs"]
 mod gpu_kernels;
-mod grid;
-mod io;
-mod lines;
-#[cfg(feature = "cli")]
-mod models;
-mod multigrid;
-mod plan;
-mod ranks;
-mod raw;
-mod solvers;
-mod sparse;
-mod store;
+mod numerics;
 
-pub use check::*;
-pub use embed::{Borrowed, Csr, Scope};
+pub use api::embed::{Borrowed, Scope};
+pub use api::field::*;
+pub use api::lines::launch_along;
+pub use api::ranks::*;
+pub use api::raw::*;
+pub use engine::check::Check;
+pub use engine::plan::Plan;
+pub use engine::store::{Digest, Transport};
 pub use error::{Error, Result};
-pub use field::*;
-pub use grid::*;
+pub use files::fields::{Checkpoint, Saved};
 pub use kernweave_device::{Float, Max, Min, Near, Number, Sum};
-pub use lines::*;
-pub use multigrid::*;
-pub use plan::Plan;
-pub use ranks::*;
-pub use raw::*;
-pub use solvers::*;
-pub use sparse::*;
-pub use store::{Digest, Transport};
+pub use numerics::integrator::{Integrator, Scheme};
+pub use numerics::multigrid::*;
+pub use numerics::solvers::*;
+pub use numerics::sparse::*;
+pub use numerics::tridiagonal::{Tridiagonal, solve_tridiagonal};
 
 /// Compiles and runs the code in the manual.
 #[cfg(doctest)]

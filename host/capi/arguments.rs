@@ -6,9 +6,9 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use crate::comm::Call;
-use crate::device::Span;
-use crate::embed::memory;
+use crate::api::embed::memory;
+use crate::backend::comm::Call;
+use crate::backend::device::Span;
 use crate::{Error, Result, World};
 
 /// Gives all ranks the error of any, so that none is left waiting.

@@ -13,7 +13,7 @@ use super::guard::guard;
 use super::handles::SOLVERS;
 use super::system::{Krylov, Preconditioner, System};
 use super::{KwWorld, call, within};
-use crate::solvers::check_tolerances;
+use crate::numerics::solvers::check_tolerances;
 use crate::{Borrowed, Entries, Error, Field, Result, Status, World};
 
 /// A sparse system in double precision, with its method and preconditioner.

@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::output;
-use crate::comm::Call;
-use crate::device::{gpu_count, missing_gpu_hint};
+use crate::backend::comm::Call;
+use crate::backend::device::{gpu_count, missing_gpu_hint};
 use crate::{Builder, Result, World};
 
 #[derive(clap::Args)]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output;
-use crate::check::record::diff::{Reader, compare};
-use crate::comm::Call;
-use crate::io::input;
+use crate::backend::comm::Call;
+use crate::cli::records::{Reader, compare};
+use crate::files::input;
 use crate::{Result, World};
 
 #[derive(clap::Args)]

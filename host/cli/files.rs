@@ -4,12 +4,13 @@ use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::comm::Call;
-use crate::grid::SharedFile;
-use crate::io::atomic::Pending;
-use crate::io::claim::{Claim, Use};
-use crate::io::lease::Lease;
-use crate::io::{has_extension, unreadable};
+use crate::backend::comm::Call;
+use crate::backend::disk::atomic::Pending;
+use crate::backend::disk::claim::{Claim, Use};
+use crate::backend::disk::lease::Lease;
+use crate::backend::disk::unreadable;
+use crate::files::fields::SharedFile;
+use crate::files::has_extension;
 use crate::{Result, World};
 
 /// The files of a command, which stay apart from each other, and from its record, trace and logs,

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use super::{output, problem};
-use crate::comm::Call;
-use crate::io::input;
-use crate::io::matrix::MatrixFile;
-use crate::sparse::most_entries;
-use crate::sparse::source::RowSource;
-use crate::sparse::structure::{MAX_DIAGONALS, Structure};
-use crate::sparse::triplets::LocalRows;
+use crate::backend::comm::Call;
+use crate::cli::systems::structure::{MAX_DIAGONALS, Structure};
+use crate::files::input;
+use crate::files::matrix::MatrixFile;
+use crate::numerics::sparse::most_entries;
+use crate::numerics::sparse::source::RowSource;
+use crate::numerics::sparse::triplets::LocalRows;
 use crate::{Error, Format, Result, World};
 
 /// Every row of a built-in problem is generated, which must not take hours.

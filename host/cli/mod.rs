@@ -4,16 +4,21 @@ mod bench;
 mod devices;
 mod diff;
 mod files;
+mod history;
 mod info;
+pub(crate) mod models;
 mod multigrid;
 mod new;
 mod output;
 mod overhead;
 mod problem;
+mod records;
 mod same;
 mod solve;
 mod solving;
 mod step;
+pub(crate) mod systems;
+mod vector;
 
 use std::process::ExitCode;
 

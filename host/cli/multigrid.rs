@@ -9,8 +9,8 @@ use kernweave_device::Float;
 use super::problem::{Problem, agree};
 use super::solve::Flags;
 use super::solving::{System, timed};
-use crate::sparse::builtin::Builtin;
-use crate::store::{Need, Partition, Storage, cut_by_weights};
+use crate::cli::systems::builtin::Builtin;
+use crate::engine::store::{Need, Partition, Storage, cut_by_weights};
 use crate::{Elliptic, Error, Field, Layout, Multigrid, Operator, Result, Solver, Wall};
 
 /// All levels together take about as much memory as this many fields on the finest.

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::output;
-use crate::comm::Call;
+use crate::backend::comm::Call;
 use crate::{Error, Result, World};
 
 const FILES: [(&str, &str); 4] = [

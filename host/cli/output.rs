@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::comm::{self, Call, Comm};
-pub(super) use crate::io::stream::tell as say;
+use crate::backend::comm::{self, Call, Comm};
+pub(super) use crate::backend::disk::stream::tell as say;
 use crate::{Error, Result, Shard, World};
 
 /// Prints a result and a newline. A reader that has gone, as `head` does, is no failure.

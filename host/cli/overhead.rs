@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use super::output;
 use super::problem::Problem;
-use crate::comm::Call;
+use crate::backend::comm::Call;
 use crate::{BiCgStab, Error, Format, Result, Solver, World};
 
 #[derive(clap::Args)]

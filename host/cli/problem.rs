@@ -8,15 +8,17 @@ use kernweave_device::Float;
 use rayon::prelude::*;
 
 use super::output;
-use crate::comm::Call;
-use crate::io::market::Symmetry;
-use crate::io::matrix::MatrixFile;
-use crate::io::{input, unreadable, vector};
-use crate::sparse::builtin::Builtin;
-use crate::sparse::source::RowSource;
-use crate::sparse::symmetry::Likeness;
-use crate::sparse::{open_square, read_own_rows};
-use crate::store::{Need, Storage};
+use crate::backend::comm::Call;
+use crate::backend::disk::unreadable;
+use crate::cli::systems::builtin::Builtin;
+use crate::cli::systems::symmetry::Likeness;
+use crate::cli::vector;
+use crate::engine::store::{Need, Storage};
+use crate::files::input;
+use crate::files::market::Symmetry;
+use crate::files::matrix::MatrixFile;
+use crate::numerics::sparse::source::RowSource;
+use crate::numerics::sparse::{open_square, read_own_rows};
 use crate::{Error, Field, Format, Layout, Matrix, Result, World};
 
 /// The rows of a built-in right-hand side that one thread computes at a time.

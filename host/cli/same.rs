@@ -8,7 +8,7 @@ use std::panic::Location;
 use clap::CommandFactory;
 
 use super::Cli;
-use crate::comm::Call;
+use crate::backend::comm::Call;
 use crate::{Error, Result, World};
 
 /// Only `--devices` may differ. Call it once the input has been read, so that a rank with a bad

@@ -10,8 +10,9 @@ use kernweave_device::Float;
 use super::files::Files;
 use super::problem::{Problem, agree};
 use super::{Compute, Precision, count, multigrid, output, solving};
-use crate::device::missing_gpu_hint;
-use crate::io::{has_extension, history};
+use crate::backend::device::missing_gpu_hint;
+use crate::cli::history;
+use crate::files::has_extension;
 use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
 use crate::{Error, Format, Matrix, Result, World};
 

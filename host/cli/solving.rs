@@ -13,9 +13,9 @@ use super::multigrid::save_as_vector;
 use super::output;
 use super::problem::builtin;
 use super::solve::{Flags, NullSpace, word};
-use crate::comm::Call;
-use crate::io::history;
-use crate::sparse::builtin::Builtin;
+use crate::backend::comm::Call;
+use crate::cli::history;
+use crate::cli::systems::builtin::Builtin;
 use crate::{Field, Operator, Report, Result, Shard, Solver, Status, World};
 
 /// `a x = b` with its preconditioner, on any layout.

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::files::Files;
 use super::{Compute, Precision, count, output};
-use crate::io::has_extension;
-use crate::io::place::is_same_file;
-use crate::models::{Equation, Model, Start, Walls, word};
+use crate::backend::disk::place::is_same_file;
+use crate::cli::models::{Equation, Model, Start, Walls, word};
+use crate::files::has_extension;
 use crate::{Error, Float, Result, World, max};
 
 /// The steps between two moves of the progress bar double until they take this long.

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::matrices::{General, export};
 use super::timing::{median, per_turn, seconds};
-use crate::device::{Span, with_simd};
-use crate::models::{Equation, Model, Start, Walls};
-use crate::sparse::builtin::Builtin;
-use crate::sparse::source::RowSource;
+use crate::backend::device::{Span, with_simd};
+use crate::cli::models::{Equation, Model, Start, Walls};
+use crate::cli::systems::builtin::Builtin;
+use crate::numerics::sparse::source::RowSource;
 use crate::{
     BiCgStab, Cg, Error, Field, Float, Format, Matrix, Method, Result, Solver, World, dot,
 };

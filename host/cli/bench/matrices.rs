@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::sparse::source::RowSource;
+use crate::numerics::sparse::source::RowSource;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]

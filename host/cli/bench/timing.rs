@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::time::Instant;
 
-use crate::comm::Call;
+use crate::backend::comm::Call;
 use crate::{Result, World};
 
 /// The seconds that the slowest rank takes from an idle device to an idle device.

@@ -1,0 +1,12 @@
+//! The application's own data: its decomposition, its arrays, and other crates' types.
+
+mod blocks;
+mod borrowed;
+#[cfg(feature = "cuda")]
+mod cust;
+mod loan;
+pub(crate) mod memory;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+
+pub use borrowed::{Borrowed, Scope};

@@ -1,0 +1,224 @@
+//! Records kernels as a pass, once what the types cannot show has been checked.
+
+use std::panic::Location;
+use std::rc::Rc;
+
+use kernweave_device::abi::Role;
+
+use super::bind::{Binds, Signature};
+use super::{Bound, Expr, Field, Part};
+use crate::engine::plan::{
+    Access, Apply, AxisMap, Beyond, Domain, Halo, Operand, Pass, Statement, Transfer,
+};
+use crate::engine::store::{FieldCell, Tenure};
+use crate::error::{Error, Site};
+
+/// Runs a kernel on every point.
+///
+/// `outputs` take what the kernel returns, and `inputs` are its arguments without any `Index`. Each
+/// is `()`, one value or a tuple. The points are those of the first field that is written, or else
+/// of the first that is read. A kernel that touches no field runs once, on scalars.
+#[track_caller]
+pub fn launch<K: Signature<G>, G>(
+    kernel: K,
+    outputs: impl Binds<K::Gives>,
+    inputs: impl Binds<K::Takes>,
+) {
+    let mut bound = Bound::default();
+    let call = bound.apply(kernel, outputs, inputs);
+    bound.record(vec![call], None, Location::caller());
+}
+
+impl Part {
+    /// Like [`launch`], on these points alone. The others keep their values.
+    #[track_caller]
+    pub fn launch<K: Signature<G>, G>(
+        &self,
+        kernel: K,
+        outputs: impl Binds<K::Gives>,
+        inputs: impl Binds<K::Takes>,
+    ) {
+        let mut bound = Bound::in_world(&self.layout.runtime);
+        let call = bound.apply(kernel, outputs, inputs);
+        bound.record(vec![call], Some(self.domain()), Location::caller());
+    }
+
+    /// Like [`Field::set`], on these points alone.
+    #[track_caller]
+    pub fn set<T: bytemuck::Pod>(&self, field: &mut Field<T>, value: impl Into<Expr<T>>) {
+        value.into().assign_to(field, Some(self), Location::caller());
+    }
+}
+
+impl<T: bytemuck::Pod> Field<T> {
+    /// Takes the values of a field that is cut in any other way. Along an axis where that is shorter
+    /// it is repeated.
+    #[track_caller]
+    pub(crate) fn recut_from(&mut self, other: &Self) {
+        let maps =
+            [0, 1, 2].map(|axis| AxisMap { beyond: [Beyond::Wrap; 2], ..AxisMap::same(axis) });
+        let (from, to, site) = (other.cell().clone(), self.cell().clone(), Location::caller());
+        self.runtime().record(Statement::Transfer(Transfer { from, to, maps, site }));
+    }
+}
+
+impl Bound {
+    /// Records the calls as one statement, by default on the points of their first field.
+    pub(crate) fn record(self, calls: Vec<Apply>, domain: Option<Domain>, site: Site) {
+        let is_given = domain.is_some();
+        let domain = domain.or_else(|| default_domain(&calls));
+        if let Some(cause) = domain.as_ref().filter(|_| !is_given).and_then(|it| missed(&calls, it))
+        {
+            return self.worlds.iter().for_each(|world| world.fail(Error::statement(site, &cause)));
+        }
+        self.record_pass(Pass { calls, domain, site, raw: None });
+    }
+
+    pub(crate) fn record_pass(self, mut pass: Pass) {
+        match (&self.worlds[..], check(&mut pass)) {
+            ([world], Ok(())) => world.record(Statement::Pass(pass)),
+            ([world], Err(cause)) => world.fail(Error::statement(pass.site, cause)),
+            (worlds, _) => {
+                let cause = "this statement mixes values of different worlds";
+                worlds.iter().for_each(|world| world.fail(Error::statement(pass.site, cause)));
+            }
+        }
+    }
+}
+
+fn default_domain(calls: &[Apply]) -> Option<Domain> {
+    let operands = calls.iter().flat_map(Apply::operands);
+    let ranked = operands.filter_map(|(operand, role)| {
+        let rank = match role {
+            Role::Write => 0,
+            Role::Update | Role::AddressMut => 1,
+            Role::Across { .. } => 3,
+            _ => 2,
+        };
+        match operand {
+            Operand::Matrix(matrix) => Some((rank, &matrix.partition)),
+            _ => Some((rank, &operand.field()?.partition)),
+        }
+    });
+    ranked.min_by_key(|(rank, _)| *rank).map(|(_, partition)| Domain::whole(partition))
+}
+
+/// Complains of a field on faces that a pass over cells would write only in part.
+fn missed(calls: &[Apply], domain: &Domain) -> Option<String> {
+    let operands = calls.iter().flat_map(Apply::operands);
+    let written = operands.filter(|(_, role)| matches!(role, Role::Write | Role::Update));
+    let has_more = |field: &&Rc<FieldCell>| {
+        (0..3).any(|axis| field.partition.faces[axis] && !domain.partition.faces[axis])
+    };
+    let label = written.filter_map(|(operand, _)| operand.field()).find(has_more)?.label();
+    Some(format!(
+        "{label} has faces that this statement would leave out; write it in a statement of its \
+         own, or launch on a part of the grid"
+    ))
+}
+
+/// Also widens the halos of fields that have fewer points than the pass.
+fn check(pass: &mut Pass) -> Result<(), String> {
+    for call in &mut pass.calls {
+        let name = call.code.map_or("copy", |code| code.source.name);
+        if call.code.is_some_and(|code| code.source.raw) && pass.raw.is_none() {
+            return Err(format!("`{name}` is an unsafe kernel, which needs a raw launch"));
+        }
+        let count = |wanted| call.operands().filter(|(_, role)| *role == wanted).count();
+        let rows = count(Role::Row);
+        if rows > 1 || rows == 0 && count(Role::Gather) > 0 {
+            return Err(format!(
+                "`{name}` needs exactly one `Row`, whose columns a `Gather` follows"
+            ));
+        }
+        for (operand, role) in call.operands_mut() {
+            check_operand(operand, role, pass.domain.as_ref())
+                .map_err(|cause| format!("in `{name}`, {cause}"))?;
+        }
+    }
+    if Access::exceeds_a_launch(pass) {
+        return Err("this statement has too many operands for one launch; split it".into());
+    }
+    Ok(())
+}
+
+fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> Result<(), String> {
+    let Some(Domain { partition, cuboid, line }) = domain else {
+        return match role {
+            Role::Index { .. } | Role::Reduce(_) => {
+                Err("an `Index` or a reduction needs a field, or a launch on a part of a grid"
+                    .into())
+            }
+            _ => Ok(()),
+        };
+    };
+    match (&*operand, role) {
+        (_, Role::Index { dims } | Role::Near { dims, .. } | Role::Across { dims })
+            if usize::from(dims) != partition.dims =>
+        {
+            let given = partition.dims;
+            return Err(format!("the kernel is for {dims} dimensions and the grid has {given}"));
+        }
+        (Operand::Scalar(_), Role::Write | Role::Update) | (_, Role::TableMut) => {
+            return Err(
+                "all points would write the same scalar; return a `Sum`, `Max` or `Min`".into()
+            );
+        }
+        (_, Role::Line | Role::LineMut) if line.is_none() => {
+            return Err("a `Line` needs `launch_along`".into());
+        }
+        (Operand::Matrix(matrix), _) if matrix.partition != *partition => {
+            let (rows, points) = (matrix.partition.whole().points(), partition.shape());
+            return Err(format!(
+                "a matrix of {rows} rows is not on the layout of shape {points:?}"
+            ));
+        }
+        (Operand::Halo(halo), _) => check_ghosts(halo)?,
+        _ => {}
+    }
+    let Some(field) = operand.field() else { return Ok(()) };
+    let overhang = match role {
+        // A raw kernel gets each shard's part of a field on any layout.
+        Role::Address | Role::AddressMut => Some(0),
+        Role::Across { .. } => (field.partition.dims == partition.dims).then_some(0),
+        // A launch along an axis has cut all its fields alike.
+        _ if field.partition == *partition || line.is_some() => Some(0),
+        Role::Gather => None,
+        _ => field.partition.overhang(partition, cuboid),
+    };
+    let (label, own, shape) = (|| field.label(), &field.partition, || partition.shape());
+    match (overhang, role) {
+        (Some(0), _) => Ok(()),
+        (Some(more), Role::Near { .. }) => {
+            if let Operand::Halo(halo) = operand {
+                halo.width += more;
+            }
+            Ok(())
+        }
+        _ if own.shape() == shape() => {
+            Err(format!("{} is cut differently from the others", label()))
+        }
+        _ => {
+            Err(format!("{} has shape {:?} and the statement {:?}", label(), own.shape(), shape()))
+        }
+    }
+}
+
+/// Complains of a copy of a borrowed field, if the ghosts that it shares are no longer there.
+fn check_ghosts(halo: &Halo) -> Result<(), String> {
+    for (place, rule) in halo.boundaries.sides.as_flattened().iter().enumerate() {
+        let Some(lender) = rule.lender().filter(|lender| lender.id != halo.field.id) else {
+            continue;
+        };
+        if lender.tenure.get() == Tenure::Returned || lender.lost_ghosts.get().as_flattened()[place]
+        {
+            return Err(format!(
+                "{} has the ghosts of {} as its boundaries, which have been returned or replaced; \
+                 give it boundaries of its own",
+                halo.field.label(),
+                lender.label()
+            ));
+        }
+    }
+    Ok(())
+}

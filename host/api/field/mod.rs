@@ -1,0 +1,44 @@
+//! Fields, scalars, expressions, launches and loops: what records a statement.
+
+mod agreement;
+mod array;
+mod axis;
+mod bind;
+mod boundary;
+mod expr;
+mod held;
+mod launch;
+mod layout;
+mod loops;
+mod march;
+mod pins;
+mod queue;
+mod replay;
+mod runtime;
+mod scalar;
+mod schedules;
+mod settings;
+mod staggered;
+mod state;
+mod table;
+mod trips;
+mod variables;
+mod world;
+
+pub use array::Field;
+pub(crate) use bind::{Bind, Binds, Bound, Signature, Within};
+pub use boundary::{Boundary, Side};
+pub use expr::{Expr, dot, max, min, norm, sum};
+pub use launch::launch;
+pub(crate) use layout::no_such_axis;
+pub use layout::{Grid, Layout, Part, Shard};
+pub(crate) use loops::Outcome;
+pub use loops::{Ending, stop_if, when};
+pub(crate) use replay::fail_if;
+pub(crate) use runtime::Runtime;
+pub use scalar::Scalar;
+pub use settings::Builder;
+pub(crate) use state::Lend;
+pub use state::State;
+pub use table::Table;
+pub use world::World;

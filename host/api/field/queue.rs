@@ -1,0 +1,277 @@
+//! The statements that wait to run, and their way to the executor.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::rc::{Rc, Weak};
+
+use super::Runtime;
+use super::schedules::Schedules;
+use crate::engine::exec::{End, Ran};
+use crate::engine::plan::{
+    Key, Object, Operand, Statement, Step, Stop, TripFinder, plan, with_zeros,
+};
+use crate::engine::store::{Cells, Slot, fresh_id};
+use crate::error::{Error, Result, Site};
+
+/// The queue runs when it holds this many statements.
+const FULL: usize = 256;
+
+/// A stop in the queue, whose statement has its place among these as its code.
+#[derive(Clone, Copy)]
+pub(super) struct Pending {
+    /// The user's code, or `None` for the question of a `when`.
+    pub code: Option<u32>,
+    /// Everything with a smaller id was made before it.
+    pub born: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    statements: RefCell<Vec<Statement>>,
+    stops: RefCell<Vec<Pending>>,
+    /// New scalars whose statement may never run. A GPU's places are reused uncleared.
+    doubtful: RefCell<Vec<Weak<Cells>>>,
+    /// How the latest replayed loop has ended.
+    pub last_loop: Cell<Option<End>>,
+    pub is_running: Cell<bool>,
+    pub schedules: RefCell<Schedules>,
+    trips: RefCell<TripFinder>,
+    /// Room for the next key.
+    key: Cell<Key>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.statements.borrow().is_empty()
+    }
+
+    pub fn has_stops(&self) -> bool {
+        !self.stops.borrow().is_empty()
+    }
+
+    /// Adds a stop, which skips all that follows it in the queue.
+    pub fn push_stop(&self, condition: Slot, code: Option<u32>, site: Site) {
+        let mut stops = self.stops.borrow_mut();
+        let stop = Stop { condition, code: stops.len() as u32, outward: 0, completes: false, site };
+        stops.push(Pending { code, born: fresh_id() });
+        self.statements.borrow_mut().push(Statement::Stop(stop));
+    }
+
+    /// Adds a statement where no stop that is younger than the id `born` can skip it.
+    fn insert(&self, born: u64, statement: Statement) {
+        let (mut statements, stops) = (self.statements.borrow_mut(), self.stops.borrow());
+        let is_younger = |statement: &Statement| matches!(statement, Statement::Stop(stop) if stops[stop.code as usize].born > born);
+        let place = statements.iter().position(is_younger).unwrap_or(statements.len());
+        statements.insert(place, statement);
+    }
+}
+
+/// Whether it gives a constant to a scalar that nothing can read, such as that of an unused ending.
+fn is_in_vain(statement: &Statement) -> bool {
+    let Statement::Pass(pass) = statement else { return false };
+    let [call] = &pass.calls[..] else { return false };
+    match (call.code, &call.args[..], &call.outputs[..]) {
+        (None, [Operand::Const(..)], [Operand::Scalar(slot)]) => Rc::strong_count(&slot.cells) == 1,
+        _ => false,
+    }
+}
+
+impl Runtime {
+    /// Takes a statement of the program, with all that it brings about.
+    pub fn record(&self, statement: Statement) {
+        let pins = self.pins.after(&statement);
+        self.append(statement);
+        pins.into_iter().for_each(|pin| self.append(pin));
+    }
+
+    pub(super) fn append(&self, statement: Statement) {
+        if !self.is_recording() && !self.trips.admit(&statement) {
+            return;
+        }
+        self.agreement.note(&statement);
+        self.held.save_from(statement.site(), |id| statement.writes(id));
+        let Some(statement) = self.recordings.take(u64::MAX, statement) else { return };
+        let mut statements = self.queue.statements.borrow_mut();
+        statements.push(statement);
+        if statements.len() >= FULL {
+            drop(statements);
+            self.run_queue(true);
+        }
+    }
+
+    /// Records a statement as if it had come when the id `born` was given out. Nothing since then
+    /// may have changed what it reads.
+    pub(super) fn record_as_of(&self, born: u64, statement: Statement) {
+        if let Some(statement) = self.recordings.take(born, statement) {
+            self.queue.insert(born, statement);
+        }
+    }
+
+    /// Makes sure that a new scalar is 0 if its statement is skipped.
+    pub(super) fn note_new(&self, cells: &Rc<Cells>) {
+        if self.is_recording() || self.trips.has_stopped_or_may() {
+            self.queue.doubtful.borrow_mut().push(Rc::downgrade(cells));
+        }
+    }
+
+    /// Starts the queued statements, and returns the stop among them that has fired.
+    pub(super) fn flush(&self) -> Option<Pending> {
+        self.run_queue(false)
+    }
+
+    /// If the queue `is_full`, the last trip of a plain `for` stays in it, since more of that trip
+    /// may follow.
+    fn run_queue(&self, is_full: bool) -> Option<Pending> {
+        if self.queue.is_running.get() {
+            return None;
+        }
+        let (mut statements, mut stops) = (self.queue.statements.take(), self.queue.stops.take());
+        statements.retain(|statement| !is_in_vain(statement));
+        let may_split = stops.is_empty() && self.queue.doubtful.borrow().is_empty();
+        let trips = may_split.then(|| self.queue.trips.borrow_mut().find(&statements)).flatten();
+        if let Some(trips) = trips {
+            let mut rest = statements.drain(..trips.start + (trips.count - 1) * trips.len);
+            let mut trip = Vec::from_iter(rest.by_ref().take(trips.start));
+            self.run(&mut trip, true);
+            while rest.len() > 0 {
+                trip.extend(rest.by_ref().take(trips.len));
+                let site = trip[0].site();
+                self.run(&mut trip, true);
+                self.end_trip(site);
+            }
+        }
+        let mut fired = None;
+        if !(is_full && trips.is_some()) {
+            fired = self.run(&mut statements, is_full).stop.map(|place| stops[place as usize]);
+            stops.clear();
+        }
+        // The memory of both lists serves again.
+        self.queue.statements.replace(statements);
+        self.queue.stops.replace(stops);
+        fired.inspect(|&stop| self.trips.note_fired(stop))
+    }
+
+    /// Runs the statements, and leaves their list empty. If `more_follow`, those may still read a
+    /// field that the program has dropped.
+    fn run(&self, statements: &mut Vec<Statement>, more_follow: bool) -> Ran {
+        let mut key = self.queue.key.take();
+        key.more_follow = more_follow;
+        key.spell(statements, Object::is_private);
+        self.zero_the_doubtful(&key);
+        let ran = match statements.first().map(Statement::site) {
+            Some(site) if !self.has_failed() => {
+                let steps = self.schedule(&key, statements);
+                statements.clear();
+                self.execute(&steps, site)
+            }
+            _ => Ran::default(),
+        };
+        statements.clear();
+        self.queue.key.set(key);
+        ran
+    }
+
+    /// Runs the schedule that is kept for `words`, or else that of the statements from `record`.
+    pub(super) fn run_kept(
+        &self,
+        words: Vec<u64>,
+        site: Site,
+        record: impl FnOnce() -> Result<Option<Vec<Statement>>>,
+    ) -> Result<Option<End>> {
+        self.flush();
+        let mut steps = self.queue.schedules.borrow_mut().find(&words);
+        if let Some(statements) = steps.is_none().then(record).transpose()?.flatten() {
+            // No scalar of theirs outlives them.
+            self.queue.doubtful.borrow_mut().clear();
+            self.flush();
+            let mut key = Key::default();
+            key.spell(&statements, Object::is_private);
+            steps = (!self.has_failed()).then(|| self.plan_anew(&key, statements, Some(words)));
+        }
+        let ran = steps.map(|steps| self.execute(&steps, site));
+        self.check().map(|()| ran.map(|ran| ran.last_loop.unwrap_or_default()))
+    }
+
+    fn zero_the_doubtful(&self, key: &Key) {
+        let mut doubtful = self.queue.doubtful.borrow_mut();
+        let alive = doubtful.drain(..).filter_map(|cells| cells.upgrade());
+        for cells in alive.filter(|cells| !key.is_private(cells.id) && !self.has_failed()) {
+            self.keep(cells.write(self.machine(), &vec![0; cells.width.size]));
+        }
+    }
+
+    fn schedule(&self, key: &Key, statements: &mut Vec<Statement>) -> Rc<[Step]> {
+        if let Some(steps) = self.queue.schedules.borrow_mut().find(&key.words) {
+            return steps;
+        }
+        let recurs = self.queue.schedules.borrow_mut().recurs(key);
+        self.plan_anew(key, statements.split_off(0), recurs.then(|| key.words.clone()))
+    }
+
+    /// Plans the statements that `key` spells, and keeps the steps for whoever brings `words`.
+    fn plan_anew(
+        &self,
+        key: &Key,
+        statements: Vec<Statement>,
+        words: Option<Vec<u64>>,
+    ) -> Rc<[Step]> {
+        let statements = with_zeros(statements, |field| key.is_private(field.id));
+        let steps: Rc<[Step]> =
+            plan(statements, self.rules.fuse, |field| key.is_dead(field.id)).into();
+        if self.exec.check_needs(&steps).is_err() {
+            self.shed_scratch();
+            // What does not repeat may fit after all, and otherwise fails as it allocates.
+            if self.trips.is_inside() || steps.iter().any(|step| matches!(step, Step::Loop(_))) {
+                self.keep(self.exec.check_needs(&steps));
+            }
+        }
+        if let Some(words) = words {
+            let evicted = self.queue.schedules.borrow_mut().keep(words, key, steps.clone());
+            drop(evicted);
+        }
+        steps
+    }
+
+    fn execute(&self, steps: &[Step], site: Site) -> Ran {
+        if self.has_failed() {
+            return Ran::default();
+        }
+        self.exec.place_in(self.trips.places());
+        self.queue.is_running.set(true);
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.exec.run(steps, site)));
+        self.queue.is_running.set(false);
+        let outcome: Result<Ran> = outcome.unwrap_or_else(|panic| {
+            self.note_panic();
+            resume_unwind(panic)
+        });
+        let ran = outcome.as_ref().copied().unwrap_or_default();
+        self.keep(outcome.map(drop));
+        self.queue.last_loop.set(ran.last_loop.filter(|_| ran.stop.is_none()));
+        ran
+    }
+
+    /// The program may catch the panic, and must not then read what was half done.
+    pub(super) fn note_panic(&self) {
+        self.fail(Error::Device("a panic has interrupted the statements".into()));
+        let _ = self.check();
+    }
+
+    /// Keeps the host from running far ahead of the devices.
+    pub(super) fn end_trip(&self, site: Site) {
+        if !self.has_failed() {
+            self.keep(self.exec.end_trip(site));
+        }
+    }
+
+    /// Frees the scratch fields of kept schedules.
+    pub(super) fn shed_scratch(&self) {
+        let evicted = self.queue.schedules.borrow_mut().shed();
+        drop(evicted);
+    }
+
+    /// Drops the schedules that keep a field, a table or a matrix with this id in memory.
+    pub fn forget(&self, id: u64) {
+        let evicted = self.queue.schedules.borrow_mut().forget(id);
+        drop(evicted);
+    }
+}

@@ -1,0 +1,311 @@
+//! The steps that a pass takes on each chunk of its points.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::ptr::{copy, copy_nonoverlapping};
+
+use kernweave_device::Kernel;
+use kernweave_device::abi::{Accumulator, Codec, Role};
+
+use super::{memory, terms};
+use crate::backend::device::{Call, Code, Input, MAX_REDUCTIONS, Native, Routine, Var};
+use crate::gpu_kernels::arithmetic::Dot;
+
+/// How many points ahead of a chunk its fields are prefetched.
+const AHEAD: usize = 512;
+/// In a row as long as this, the few points that a prefetch loses to the padding do not matter.
+const LONG_ROW: usize = 4096;
+
+pub(super) type Sums = [Accumulator; MAX_REDUCTIONS];
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "reached through addresses")] [u8; 64]);
+
+thread_local! {
+    static SCRATCH: RefCell<Vec<CacheLine>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A word that is handed to a kernel.
+#[derive(Clone, Copy)]
+enum Word {
+    Plain(u64),
+    /// Its value at the box's first point, and its steps along the axes.
+    Moving(u64, [u64; 3]),
+    /// The address at this offset into the thread's scratch memory.
+    Scratch(usize),
+}
+
+/// An action on a chunk, whose words start at the given place.
+enum Step {
+    Kernel(Native, usize),
+    /// From the first word's address to the second's, with elements of this size.
+    Copy(usize, usize),
+    /// The same, past the caches.
+    Stream(usize, usize),
+    /// Asks for the elements of this size at the word's address.
+    Prefetch(usize, usize),
+    /// Adds the terms at the word's address to the accumulator with this number.
+    Reduce(Codec, usize, usize),
+    /// The same for the products of the elements at two addresses.
+    Dot(Codec, usize, usize),
+}
+
+/// A routine with its words put in the order in which the steps take them.
+pub(super) struct Schedule<'a> {
+    routine: &'a Routine,
+    launch: &'a [u64],
+    offsets: Vec<usize>,
+    chunk: usize,
+    /// Whether the fields are too large to stay in the caches.
+    is_large: bool,
+    words: Vec<Word>,
+    steps: Vec<Step>,
+    /// Each variable's scratch memory, once it needs some.
+    homes: Vec<Option<usize>>,
+    scratch_bytes: usize,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(
+        routine: &'a Routine,
+        launch: &'a [u64],
+        extents: [usize; 3],
+        chunk: usize,
+        is_large: bool,
+    ) -> Self {
+        let chunk = chunk.min(extents[2]);
+        let (offsets, homes) = (routine.offsets(), vec![None; routine.vars.len()]);
+        let (words, steps) = (Vec::with_capacity(64), Vec::with_capacity(16));
+        let scratch_bytes = 0;
+        let mut this =
+            Self { routine, launch, offsets, chunk, is_large, words, steps, homes, scratch_bytes };
+        routine.calls.iter().for_each(|call| this.add(call));
+        if is_large {
+            this.add_traffic(extents);
+        }
+        this
+    }
+
+    /// Streams out the fields that are only written, and spreads the prefetches of the others over
+    /// the steps, so that each step computes while some lines are on their way.
+    fn add_traffic(&mut self, [_, rows, len]: [usize; 3]) {
+        let codes = self.routine.calls.iter().filter_map(|call| call.code);
+        let radii = codes.flat_map(|code| code.0.args).map(|kind| match kind.role {
+            Role::Near { dims: 2.., radius } => u64::from(radius),
+            _ => 0,
+        });
+        let (radius, mut prefetches) = (radii.max().unwrap_or(0), Vec::new());
+        for (var, &kind) in self.routine.vars.iter().enumerate() {
+            let (Var::Field { width, .. } | Var::Place(width), &[first, plane, row]) =
+                (kind, self.given(var))
+            else {
+                continue;
+            };
+            let moving =
+                |by: u64| Word::Moving(first.wrapping_add(by), [plane, row, width.size as u64]);
+            if self.is_streamed(kind) {
+                let from = self.address(var);
+                self.steps.push(Step::Stream(width.size, self.words.len()));
+                self.words.extend([from, moving(0)]);
+                continue;
+            }
+            // A stencil has seen all but its foremost plane before.
+            let front = if matches!(kind, Var::Place(_)) { radius * plane } else { 0 };
+            let ahead = match len {
+                LONG_ROW.. => (AHEAD * width.size) as u64,
+                _ => AHEAD.div_ceil(len) as u64 * if rows > 1 { row } else { plane },
+            };
+            prefetches.push(Step::Prefetch(width.size, self.words.len()));
+            self.words.push(moving(front + ahead));
+        }
+        let (steps, count) = (self.steps.len(), prefetches.len());
+        for (n, prefetch) in prefetches.into_iter().enumerate().rev() {
+            self.steps.insert(n * steps / count, prefetch);
+        }
+    }
+
+    fn is_streamed(&self, var: Var) -> bool {
+        self.is_large && matches!(var, Var::Field { load: false, .. })
+    }
+
+    fn given(&self, var: usize) -> &'a [u64] {
+        &self.launch[self.offsets[var]..self.offsets[var + 1]]
+    }
+
+    fn scratch(&mut self, size: usize) -> usize {
+        let offset = self.scratch_bytes;
+        self.scratch_bytes += (size * self.chunk).next_multiple_of(size_of::<CacheLine>());
+        offset
+    }
+
+    /// The address of a variable's values on the chunk.
+    fn address(&mut self, var: usize) -> Word {
+        match (self.routine.vars[var], self.given(var)) {
+            (kind @ (Var::Field { width, .. } | Var::Place(width)), &[first, plane, row])
+                if !self.is_streamed(kind) =>
+            {
+                Word::Moving(first, [plane, row, width.size as u64])
+            }
+            (other, _) => {
+                let home = self.homes[var].unwrap_or_else(|| self.scratch(other.width().size));
+                self.homes[var] = Some(home);
+                Word::Scratch(home)
+            }
+        }
+    }
+
+    fn copy(&mut self, from: Word, to: Word, size: usize) {
+        self.steps.push(Step::Copy(size, self.words.len()));
+        self.words.extend([from, to]);
+    }
+
+    fn add(&mut self, call: &Call) {
+        let size = |var: usize| self.routine.vars[var].width().size;
+        let Some(code) = call.code else {
+            let (from, to) = (self.address(call.inputs[0].var()), self.address(call.outputs[0]));
+            return self.copy(from, to, size(call.outputs[0]));
+        };
+        let mut reductions = self.routine.reductions().enumerate();
+        if is_dot(code)
+            && let Some((slot, (_, codec))) = reductions.find(|(_, it)| it.0 == call.outputs[0])
+        {
+            let factors = [0, 1].map(|n| self.address(call.inputs[n].var()));
+            self.steps.push(Step::Dot(codec, slot, self.words.len()));
+            return self.words.extend(factors);
+        }
+        self.steps.push(Step::Kernel(code.native, self.words.len()));
+        for &input in &call.inputs {
+            match (input, self.routine.vars[input.var()], self.given(input.var())) {
+                (_, Var::Ramp, &[first, a, b, c]) => {
+                    self.words.push(Word::Moving(first, [a, b, c]))
+                }
+                (Input::Read(var) | Input::Update(var), ..)
+                | (Input::Words(var), Var::Place(_), _) => {
+                    let address = self.address(var);
+                    self.words.push(address);
+                }
+                (.., given) => self.words.extend(given.iter().map(|&word| Word::Plain(word))),
+            }
+        }
+        // A loop that writes what it reads would fail its test for overlap and run unvectorised.
+        let mut detours = Vec::new();
+        for &var in &call.outputs {
+            let mut address = self.address(var);
+            if call.inputs.contains(&Input::Read(var)) {
+                let detour = Word::Scratch(self.scratch(size(var)));
+                detours.push((detour, std::mem::replace(&mut address, detour), size(var)));
+            }
+            self.words.push(address);
+        }
+        detours.into_iter().for_each(|(from, to, size)| self.copy(from, to, size));
+        for (slot, (var, codec)) in self.routine.reductions().enumerate() {
+            if call.outputs.contains(&var) {
+                self.steps.push(Step::Reduce(codec, slot, self.words.len()));
+                let address = self.address(var);
+                self.words.push(address);
+            }
+        }
+    }
+
+    /// Runs some chunks of these `rows` of each plane, whose length is `len`. They are numbered in
+    /// C order, and their terms are added to `sums`.
+    pub unsafe fn run(
+        &self,
+        rows: Range<usize>,
+        len: usize,
+        chunks: Range<usize>,
+        sums: &mut Sums,
+    ) {
+        let mut scratch = SCRATCH.take();
+        let lines = self.scratch_bytes / size_of::<CacheLine>();
+        scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
+        let base = scratch.as_mut_ptr().cast::<u8>();
+        for (var, home) in self.homes.iter().enumerate() {
+            if let (Var::Const(width), Some(home)) = (self.routine.vars[var], home) {
+                // SAFETY: the variable's home has room for a chunk of its values.
+                unsafe { repeat(self.given(var), width.size, base.add(*home), self.chunk) };
+            }
+        }
+        let mut moving = Vec::with_capacity(self.words.len());
+        let words = self.words.iter().enumerate().map(|(place, word)| match *word {
+            Word::Plain(word) => word,
+            Word::Scratch(offset) => base as u64 + offset as u64,
+            Word::Moving(first, steps) => {
+                moving.push((place, first, steps));
+                first
+            }
+        });
+        let mut words: Vec<u64> = words.collect();
+
+        let per_row = len.div_ceil(self.chunk);
+        let (row, mut k) = (chunks.start / per_row, chunks.start % per_row * self.chunk);
+        let (mut i, mut j) = (row / rows.len(), rows.start + row % rows.len());
+        let mut left = chunks.len();
+        while left > 0 {
+            for &(place, first, steps) in &moving {
+                let distances = steps.iter().zip([i, j, k]).map(|(a, b)| a.wrapping_mul(b as u64));
+                words[place] = distances.fold(first, u64::wrapping_add);
+            }
+            while k < len && left > 0 {
+                // SAFETY: the caller vouches for the launch's words, which now point at this chunk.
+                unsafe { self.take_steps(&words, self.chunk.min(len - k), sums) };
+                for &(place, _, [.., step]) in &moving {
+                    words[place] = words[place].wrapping_add(step.wrapping_mul(self.chunk as u64));
+                }
+                (k, left) = (k + self.chunk, left - 1);
+            }
+            (i, j, k) = if j + 1 < rows.end { (i, j + 1, 0) } else { (i + 1, rows.start, 0) };
+        }
+        if self.is_large {
+            memory::fence();
+        }
+        SCRATCH.set(scratch);
+    }
+
+    #[inline(always)]
+    unsafe fn take_steps(&self, words: &[u64], count: usize, sums: &mut Sums) {
+        let ends = |first: usize| (words[first] as *const u8, words[first + 1] as *mut u8);
+        for step in &self.steps {
+            // SAFETY: the caller gives the words for `count` points.
+            unsafe {
+                match *step {
+                    Step::Kernel(native, first) => native(words.as_ptr().add(first), count),
+                    Step::Copy(size, first) => copy(ends(first).0, ends(first).1, size * count),
+                    Step::Stream(size, first) => {
+                        memory::stream(ends(first).0, ends(first).1, size * count);
+                    }
+                    Step::Prefetch(size, first) => {
+                        memory::prefetch(words[first] as _, size * count)
+                    }
+                    Step::Reduce(codec, slot, first) => {
+                        terms::add(&mut sums[slot], codec, words[first], count);
+                    }
+                    Step::Dot(codec, slot, first) => {
+                        let factors = [words[first], words[first + 1]];
+                        terms::add_products(&mut sums[slot], codec, factors, count);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Whether this is the kernel of `dot`, whose products need not pass through memory.
+fn is_dot(code: Code) -> bool {
+    let dot = <Dot as Kernel<f64>>::SOURCE;
+    (code.source.line, code.source.name, code.source.file) == (dot.line, dot.name, dot.file)
+}
+
+/// Writes `count` copies of a value, doubling what is there.
+unsafe fn repeat(value: &[u64], size: usize, to: *mut u8, count: usize) {
+    let mut done = size;
+    // SAFETY: the caller gives room for all copies, and at least one.
+    unsafe {
+        copy_nonoverlapping(value.as_ptr().cast(), to, size);
+        while done < size * count {
+            copy_nonoverlapping(to, to.add(done), done.min(size * count - done));
+            done *= 2;
+        }
+    }
+}

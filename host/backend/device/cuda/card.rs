@@ -1,0 +1,274 @@
+//! What all shards on one GPU share: its context, compiled code, and memory on its way back.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_void};
+use std::rc::Rc;
+
+use cust::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
+use rustc_hash::FxHashMap;
+
+use super::driver::{self, Current, Event, Failure, LaunchEx, OUT_OF_MEMORY, Outcome, cu, get};
+use crate::backend::device::ptx::{self, Target, Variant};
+use crate::backend::device::{Identity, Launch, Routine, Space};
+use crate::error::{Error, Result};
+use crate::gpu_kernels::fold::BLOCK;
+
+/// Left to the driver for code, graphs and its own needs.
+const RESERVE: u64 = 256 << 20;
+
+/// A compiled entry.
+pub(super) struct Function {
+    pub handle: sys::CUfunction,
+    pub name: String,
+    /// The blocks that the GPU holds at once.
+    pub resident: u32,
+}
+
+/// Where a kernel that panics writes its place.
+#[repr(C)]
+struct Fault {
+    is_set: u32,
+    line: u32,
+    len: [u32; 2],
+    file: [u8; 240],
+}
+
+type Variants = Vec<(Variant, Rc<Function>)>;
+
+pub(super) struct Card {
+    pub name: String,
+    device: sys::CUdevice,
+    /// The primary context, which the application's own CUDA code uses too. It is never released.
+    context: sys::CUcontext,
+    processors: u32,
+    /// Present if one launch can start while the one before it ends.
+    pub launch_ex: Option<LaunchEx>,
+    fault: *const Fault,
+    by_routine: RefCell<FxHashMap<Rc<Routine>, Variants>>,
+    by_text: RefCell<FxHashMap<(String, String), Rc<Function>>>,
+    /// Freeing waits for the GPU without a deadline, so memory stays here until its event is past.
+    retired: RefCell<Vec<(Space, u64, Event)>>,
+}
+
+thread_local! {
+    static CARDS: RefCell<BTreeMap<usize, Rc<Card>>> = RefCell::default();
+}
+
+impl Card {
+    pub fn get(ordinal: usize) -> Result<Rc<Self>> {
+        if let Some(card) = CARDS.with_borrow(|cards| cards.get(&ordinal).cloned()) {
+            return Ok(card);
+        }
+        let refuse = |cause| Error::Input(format!("cannot use gpu{ordinal}: {cause}"));
+        let (card, generation) =
+            Self::open(ordinal).map_err(|failure| refuse(failure.to_string()))?;
+        if generation < 7 {
+            return Err(refuse("it is older than Volta (compute capability 7.0)".into()));
+        }
+        let card = Rc::new(card);
+        CARDS.with_borrow_mut(|cards| {
+            for other in cards.values() {
+                card.reach(other);
+                other.reach(&card);
+            }
+            cards.insert(ordinal, card.clone());
+        });
+        Ok(card)
+    }
+
+    fn open(ordinal: usize) -> Outcome<(Self, i32)> {
+        // SAFETY: the calls only write their results.
+        unsafe {
+            let device = get!(cuDeviceGet(ordinal as i32))?;
+            let attribute = |which| get!(cuDeviceGetAttribute(which, device));
+            let generation = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+            let context = get!(cuDevicePrimaryCtxRetain(device))?;
+            // A CUDA-aware MPI expects the thread to have a context.
+            if get!(cuCtxGetCurrent()).is_ok_and(sys::CUcontext::is_null) {
+                cu!(cuCtxSetCurrent(context))?;
+            }
+            let _current = Current::enter(context);
+            let fault = pinned(size_of::<Fault>())? as *const Fault;
+            let launch_ex = driver::launch_ex().filter(|_| generation >= 9);
+            let (name, by_routine, by_text, retired) = (
+                format!("gpu{ordinal}"),
+                RefCell::default(),
+                RefCell::default(),
+                RefCell::default(),
+            );
+            let card = Self {
+                name,
+                device,
+                context,
+                processors,
+                launch_ex,
+                fault,
+                by_routine,
+                by_text,
+                retired,
+            };
+            Ok((card, generation))
+        }
+    }
+
+    /// Where this fails, the driver copies between the two through the host.
+    fn reach(&self, other: &Self) {
+        let _current = self.enter();
+        // SAFETY: both contexts are alive.
+        let _ = unsafe { cu!(cuCtxEnablePeerAccess(other.context, 0)) };
+    }
+
+    pub fn enter(&self) -> Current {
+        Current::enter(self.context)
+    }
+
+    pub fn identity(&self) -> Outcome<Identity> {
+        let (mut model, mut total) = ([0_u8; 256], 0);
+        self.reap();
+        // SAFETY: the calls only write their results, and the name within the given length.
+        let (uuid, free) = unsafe {
+            cu!(cuDeviceGetName(model.as_mut_ptr().cast(), 255, self.device))?;
+            (get!(cuDeviceGetUuid(self.device))?, get!(cuMemGetInfo_v2(&raw mut total))?)
+        };
+        Ok(Identity {
+            name: self.name.clone(),
+            model: text_of(&model),
+            hardware: uuid.bytes.map(|byte| format!("{byte:02x}")).concat(),
+            free_bytes: (free as u64).saturating_sub(RESERVE),
+        })
+    }
+
+    /// The error to report, which is a kernel's panic if there was one.
+    pub fn explain(&self, failure: Failure) -> Error {
+        // SAFETY: the record is never freed, and complete once it is set.
+        let Fault { is_set, line, len, file } = unsafe { self.fault.read_volatile() };
+        match (is_set, failure) {
+            (0, OUT_OF_MEMORY) => Error::Memory(format!("{} is out of memory", self.name)),
+            (0, _) => Error::Device(format!("{} failed: {failure}", self.name)),
+            _ => {
+                let file = String::from_utf8_lossy(&file[..file.len().min(len[0] as usize)]);
+                Error::Device(format!("a kernel panicked on {} at {file}:{line}", self.name))
+            }
+        }
+    }
+
+    /// The code for a launch, compiled now if it is new.
+    pub fn function(&self, launch: &Launch, variant: &Variant) -> Result<Rc<Function>> {
+        let mut by_routine = self.by_routine.borrow_mut();
+        let variants = by_routine.entry(launch.routine.clone()).or_default();
+        if let Some((_, function)) = variants.iter().find(|(known, _)| known == variant) {
+            return Ok(function.clone());
+        }
+        let target = if self.launch_ex.is_some() { Target::Hopper } else { Target::Volta };
+        let (text, entry) = ptx::module(launch.routine, variant, target)?;
+        let function = self.load(text, entry, launch.routine.name())?;
+        variants.push((variant.clone(), function.clone()));
+        Ok(function)
+    }
+
+    pub fn load(&self, text: String, entry: String, name: String) -> Result<Rc<Function>> {
+        let (mut by_text, key) = (self.by_text.borrow_mut(), (text, entry));
+        if let Some(function) = by_text.get(&key) {
+            return Ok(function.clone());
+        }
+        let (_current, mut log) = (self.enter(), [0; 4096]);
+        let refuse = |cause| Error::Device(format!("{} cannot load `{name}`: {cause}", self.name));
+        let c_string = |text: &str| CString::new(text).map_err(|cause| refuse(cause.to_string()));
+        let (handle, blocks) = match self.compile(&c_string(&key.0)?, &c_string(&key.1)?, &mut log)
+        {
+            Ok(compiled) => compiled,
+            // SAFETY: the record is never freed.
+            Err(failure) if unsafe { self.fault.read_volatile() }.is_set != 0 => {
+                return Err(self.explain(failure));
+            }
+            Err(failure) => {
+                return Err(refuse(format!("{failure} {}", text_of(&log)).trim_end().into()));
+            }
+        };
+        let function =
+            Rc::new(Function { handle, name, resident: blocks.max(1) * self.processors });
+        by_text.insert(key, function.clone());
+        Ok(function)
+    }
+
+    /// Returns the entry, and how many of its blocks one processor holds.
+    fn compile(
+        &self,
+        text: &CStr,
+        entry: &CStr,
+        log: &mut [u8],
+    ) -> Outcome<(sys::CUfunction, u32)> {
+        let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+        // SAFETY: the strings end in 0, the options match their values, and `kw_fault` holds a word.
+        unsafe {
+            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            let module = get!(cuModuleLoadDataEx(text.as_ptr().cast(), 2, options, values))?;
+            let function = get!(cuModuleGetFunction(module, entry.as_ptr()))?;
+            if let Ok(fault) =
+                get!(cuModuleGetGlobal_v2(std::ptr::null_mut(), module, c"kw_fault".as_ptr()))
+            {
+                cu!(cuMemcpyHtoD_v2(fault, (&raw const self.fault).cast(), 8))?;
+                cu!(cuStreamSynchronize(std::ptr::null_mut()))?;
+            }
+            let blocks =
+                get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(function, BLOCK as i32, 0))?;
+            Ok((function, blocks as u32))
+        }
+    }
+
+    /// Memory of the GPU is not zeroed yet.
+    pub fn allocate(&self, space: Space, bytes: usize) -> Outcome<u64> {
+        self.reap();
+        if space == Space::Staging {
+            return pinned(bytes);
+        }
+        // SAFETY: the calls only write their results.
+        unsafe {
+            match get!(cuMemAlloc_v2(bytes)) {
+                Err(OUT_OF_MEMORY) if !self.retired.borrow().is_empty() => {
+                    self.retired
+                        .borrow()
+                        .iter()
+                        .try_for_each(|it| cu!(cuEventSynchronize(it.2.0)))?;
+                    self.reap();
+                    get!(cuMemAlloc_v2(bytes))
+                }
+                outcome => outcome,
+            }
+        }
+    }
+
+    /// Frees memory once `after` is past.
+    pub fn retire(&self, space: Space, address: u64, after: Event) {
+        self.retired.borrow_mut().push((space, address, after));
+    }
+
+    pub fn reap(&self) {
+        // SAFETY: the memory has no owner, and the work that used it is done.
+        self.retired.borrow_mut().retain(|(space, address, after)| unsafe {
+            let freed = cu!(cuEventQuery(after.0)).and_then(|()| match space {
+                Space::Own => cu!(cuMemFree_v2(*address)),
+                Space::Staging => cu!(cuMemFreeHost(*address as *mut c_void)),
+            });
+            freed == Err(driver::NOT_READY)
+        });
+    }
+}
+
+/// Zeroed host memory that every GPU reaches at the same address.
+fn pinned(bytes: usize) -> Outcome<u64> {
+    let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+    // SAFETY: the allocation has this size.
+    unsafe {
+        let address = get!(cuMemHostAlloc(bytes, flags))?;
+        address.write_bytes(0, bytes);
+        Ok(address as u64)
+    }
+}
+
+fn text_of(bytes: &[u8]) -> String {
+    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into()
+}

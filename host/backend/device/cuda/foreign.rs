@@ -1,0 +1,58 @@
+//! The application's own device memory and streams, in a GPU's primary context.
+
+use std::ptr::null_mut;
+
+use cust::sys::{self, CUpointer_attribute as Attribute};
+
+use super::card::Card;
+use super::driver::{NOT_READY, Outcome, cu};
+use crate::backend::device::Span;
+use crate::error::Result;
+
+/// The driver refuses ordinary host memory, and everything if nobody has started it.
+fn ask(attribute: Attribute, address: u64) -> Outcome<u32> {
+    let mut answer = 0_u32;
+    // SAFETY: the attributes asked for are 32 bits wide, and the driver does not follow the address.
+    unsafe { cu!(cuPointerGetAttribute((&raw mut answer).cast(), attribute, address))? };
+    Ok(answer)
+}
+
+/// Whether an address is in device memory or in pinned host memory.
+pub(super) fn is_known_to_the_driver(address: u64) -> bool {
+    ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).is_ok()
+}
+
+/// The GPU whose memory holds an address, unless it is the host's.
+pub(crate) fn gpu_holding(address: u64) -> Option<usize> {
+    let kind = ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).ok()?;
+    let ordinal = ask(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address).ok()?;
+    (kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32).then_some(ordinal as usize)
+}
+
+/// Whether all work on a `CUstream` is done. The stream 0 is the default one of this GPU.
+///
+/// # Safety
+///
+/// Any other number must be a live stream.
+pub(crate) unsafe fn is_stream_idle(ordinal: usize, stream: usize) -> Result<bool> {
+    let card = Card::get(ordinal)?;
+    let _current = card.enter();
+    // SAFETY: the caller's promise.
+    match unsafe { cu!(cuStreamQuery(stream as sys::CUstream)) } {
+        Err(NOT_READY) => Ok(false),
+        outcome => outcome.map(|()| true).map_err(|failure| card.explain(failure)),
+    }
+}
+
+/// Copies between this GPU and any memory, and waits for the copy.
+///
+/// # Safety
+///
+/// Both ends must be valid, and no queued work may use them.
+pub(crate) unsafe fn copy_foreign(ordinal: usize, Span { from, to, bytes }: Span) -> Result<()> {
+    let card = Card::get(ordinal)?;
+    let _current = card.enter();
+    // SAFETY: the caller's promise. A copy between GPUs may return before it has ended.
+    unsafe { cu!(cuMemcpy(to, from, bytes)).and_then(|()| cu!(cuStreamSynchronize(null_mut()))) }
+        .map_err(|failure| card.explain(failure))
+}

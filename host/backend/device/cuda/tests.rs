@@ -1,0 +1,255 @@
+//! Has ptxas assemble the entries of the built-in solvers and models, which needs no GPU.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::rc::Rc;
+
+use kernweave_device::abi::Accumulator;
+
+use crate::backend::device::ptx::{Target, Variant, module};
+use crate::backend::device::{Cpu, Device, Identity, Launch, MAX_REDUCTIONS, Mark, Space, Span};
+use crate::cli::systems::builtin::Builtin;
+use crate::{
+    BiCgStab, Cg, Error, Float, Format, Gmres, Jacobi, Matrix, Method, Result, Solver, World,
+};
+
+/// The number of the GPU that only writes code.
+pub(super) const ORDINAL: usize = 1 << 20;
+
+thread_local! {
+    /// The name of each entry, by its module.
+    static MODULES: RefCell<BTreeMap<String, String>> = RefCell::default();
+    static TARGET: Cell<Target> = const { Cell::new(Target::Hopper) };
+}
+
+struct Dry {
+    identity: Identity,
+    memory: Cpu,
+    /// The launches since the last new entry.
+    repeats: Cell<u32>,
+}
+
+/// No stop fires here, so this failure ends a loop that brings nothing new.
+const ENOUGH: &str = "enough launches";
+
+pub(super) fn open() -> Result<Rc<dyn Device>> {
+    let memory = Cpu::new(1)?;
+    Ok(Rc::new(Dry {
+        identity: Identity { name: "gpu".into(), ..memory.identity().clone() },
+        memory,
+        repeats: Cell::new(0),
+    }))
+}
+
+impl Device for Dry {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
+        self.memory.allocate(space, bytes)
+    }
+
+    unsafe fn free(&self, space: Space, address: u64, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.free(space, address, bytes) }
+    }
+
+    unsafe fn upload(&self, _: u64, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the value that says "none" in a search for a point that is not finite.
+    unsafe fn download(&self, _: u64, bytes: &mut [u8]) -> Result<()> {
+        bytes.as_chunks_mut().0.fill(i64::MAX.to_ne_bytes());
+        Ok(())
+    }
+
+    unsafe fn copy(&self, _: Span) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+        let (text, name) = module(launch.routine, &Variant::of(launch), TARGET.get())?;
+        // A launch may start before the one before it has written its fields.
+        let has_matrix = launch.routine.vars.contains(&crate::backend::device::Var::Format);
+        assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
+        let is_new = MODULES.with_borrow_mut(|modules| modules.insert(text, name)).is_none();
+        self.repeats.set(if is_new { 0 } else { self.repeats.get() + 1 });
+        if self.repeats.get() < 200 { Ok(()) } else { Err(Error::Device(ENOUGH.into())) }
+    }
+
+    fn collect(&self, _: usize) -> [Accumulator; MAX_REDUCTIONS] {
+        Default::default()
+    }
+
+    fn mark(&self) -> Result<Mark> {
+        Ok(Mark(0))
+    }
+
+    fn reached(&self, _: Mark) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Assembles all that `program` launches, and fails on a spill or a stack frame.
+fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
+    let world = World::builder().devices(format!("gpu{ORDINAL}")).build().unwrap();
+    if let Err(error) = program(&world).and_then(|()| world.sync()) {
+        assert!(error.to_string().contains(ENOUGH), "{error}");
+    }
+    let (modules, folder) = (MODULES.take(), tempfile::tempdir().unwrap());
+    assert!(modules.len() >= at_least, "{} entries", modules.len());
+    let (source, ptxas) = (folder.path().join("entry.ptx"), std::env::var_os("KERNWEAVE_PTXAS"));
+    for (text, name) in modules {
+        std::fs::write(&source, &text).unwrap();
+        let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
+        command
+            .args(["-arch=sm_90", "-v", "-o"])
+            .args([&folder.path().join("entry.cubin"), &source]);
+        let output = command.output().expect("ptxas is on the PATH or in KERNWEAVE_PTXAS");
+        let report = String::from_utf8_lossy(&output.stderr);
+        let mut frames = report.lines().filter(|line| line.contains("stack frame")).peekable();
+        assert!(output.status.success() && frames.peek().is_some(), "{name}: {report}");
+        let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+        assert!(frames.all(|line| line.trim() == clean), "{name}: {report}");
+        println!("{name}: {}", report.lines().find(|line| line.contains("registers")).unwrap());
+    }
+}
+
+fn solve<T: Float>(
+    world: &World,
+    method: impl Method<T> + 'static,
+    format: Format,
+    jacobi: bool,
+) -> Result<()> {
+    let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
+    let layout = world.layout(problem.rows() as usize)?;
+    let a = Matrix::<T>::from_source(&layout, &problem, format)?;
+    let (mut x, b, m) =
+        (layout.zeros()?, layout.zeros()?, jacobi.then(|| Jacobi::new(&a)).transpose()?);
+    let mut solver = Solver::new(method, &x)?;
+    let m = m.as_ref().map(|m| m as _);
+    let body = &mut || solver.max_iterations(1).attempt(&mut x, &a, &b, m).map(drop);
+    world.replay_at(1, std::panic::Location::caller(), body).map(drop)
+}
+
+#[test]
+fn bicgstab_assembles_without_spills() {
+    assemble(5, |world| solve::<f64>(world, BiCgStab, Format::Banded, false));
+}
+
+#[test]
+fn entries_for_older_gpus_assemble_too() {
+    TARGET.set(Target::Volta);
+    assemble(5, |world| solve::<f64>(world, BiCgStab, Format::Csr, true));
+}
+
+#[test]
+fn cg_assembles_without_spills() {
+    assemble(3, |world| solve::<f64>(world, Cg, Format::Sell, false));
+    assemble(3, |world| solve::<f32>(world, Cg, Format::Csr, true));
+}
+
+#[test]
+fn scaled_solves_assemble_without_spills() {
+    assemble(10, |world| {
+        let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
+        let layout = world.layout(problem.rows() as usize)?;
+        for format in [Format::Banded, Format::Csr] {
+            let mut a = Matrix::<f64>::from_source(&layout, &problem, format)?;
+            a.profile.scales = crate::numerics::solvers::ScaleRange { least: 1.0, most: 1e200 };
+            let mut x = layout.zeros()?;
+            let b = layout.zeros()?;
+            let mut solver = Solver::new(BiCgStab, &x)?;
+            world.replay(1, (&mut solver, &mut x), |(solver, x)| {
+                solver.max_iterations(1).attempt(x, &a, &b, None).map(drop)
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn multigrid_assembles_without_spills() {
+    use crate::{Elliptic, Multigrid, Operator};
+    fn cycle<const D: usize>(world: &World, cells: usize) -> Result<()> {
+        let grid = world.grid([cells; D])?;
+        let m = Multigrid::<f64>::new(&Elliptic::on(&grid).reaction(1.0).build()?)?;
+        m.apply(&mut grid.zeros()?, &grid.zeros()?);
+        Ok(())
+    }
+    assemble(20, |world| cycle::<3>(world, 130).and_then(|()| cycle::<2>(world, 18)));
+}
+
+#[test]
+fn line_kernels_assemble_without_spills() {
+    assemble(6, |world| {
+        let grid = world.grid([64; 3])?;
+        let (mut x, band) = (grid.zeros::<f64>()?, grid.zeros()?);
+        crate::Tridiagonal::periodic(world, 64, |_| [1.0, 3.0, 1.0])?.solve(2, &mut x);
+        crate::solve_tridiagonal(0, &mut x, [&band; 3]);
+        x -= &x.mean_along(1).spread(&grid);
+        Ok(())
+    });
+}
+
+#[test]
+fn gmres_assembles_without_spills() {
+    assemble(5, |world| solve::<f64>(world, Gmres::new(9), Format::Banded, false));
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn models_assemble_without_spills() {
+    use crate::cli::models::{Equation, Model, Start, Walls};
+    assemble(3, |world| {
+        Model::<f64>::new(world, Equation::Heat, &[128; 3], Walls::Zero, Start::Bump)?.run(1)?;
+        Model::<f32>::new(world, Equation::Wave, &[1024; 2], Walls::Mirror, Start::Bump)?.run(1)?;
+        Model::<f64>::new(world, Equation::Advect, &[20; 3], Walls::Periodic, Start::Bump)?.run(1)
+    });
+}
+
+#[test]
+fn raw_kernels_assemble_without_spills() {
+    use crate::{RawKernel, Threads};
+    use raw::*;
+    assemble(5, |world| {
+        let (layout, threads) = (world.layout(1)?, |_: &_| Threads::at_least(1));
+        let (mut a, mut b, mut c, mut d) =
+            (layout.zeros()?, layout.zeros()?, layout.zeros()?, layout.zeros()?);
+        // SAFETY: nothing runs on this GPU.
+        unsafe {
+            RawKernel::new(tests::NumberThreads).launch(&layout, threads, &mut a);
+            RawKernel::new(tests::Shuffle).launch(&layout, threads, &mut b);
+            RawKernel::new(tests::Contend).launch(
+                &layout,
+                threads,
+                (&mut a, &mut b, &mut c, &mut d),
+            );
+            RawKernel::new(histogram::Histogram).launch(
+                &layout,
+                threads,
+                (&mut a, &mut d, &layout.zeros()?, 1),
+            );
+            RawKernel::new(transpose::Transpose).launch(
+                &layout,
+                threads,
+                (&mut c, 1, &layout.zeros()?, 1, [1; 2]),
+            );
+        }
+        Ok(())
+    });
+}
+
+#[allow(dead_code, reason = "the twins and the plain kernels are not assembled")]
+#[path = "../../../.."]
+mod raw {
+    #[path = "examples/histogram/kernels.rs"]
+    pub mod histogram;
+    #[path = "tests/checks/kernels.rs"]
+    pub mod tests;
+    #[path = "examples/transpose/kernels.rs"]
+    pub mod transpose;
+}

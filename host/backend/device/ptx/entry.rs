@@ -1,0 +1,127 @@
+//! The frame of an entry: its arguments, the gate, and the calls of kernels.
+//!
+//! An entry takes one array of words: the addresses of the control block and of the mailbox, ten
+//! 32-bit numbers of the tiling, and then the launch's own.
+
+use kernweave_device::abi::Kind;
+use kernweave_device::abi::fold::Bins;
+
+use super::text::{Text, Value, Word};
+use super::walk::fewest_blocks;
+use super::{Variant, Walk};
+use crate::backend::device::{Call, Input, MAX_REDUCTIONS, Routine, Width};
+use crate::error::Result;
+use crate::gpu_kernels::fold::BLOCK;
+
+/// The words before the launch's own.
+const HEADER: usize = 7;
+/// The control block starts with the gate and the count of stops. Then come each reduction's bins.
+pub(super) const BINS: usize = 128;
+pub(crate) const CONTROL_BYTES: usize = BINS + MAX_REDUCTIONS * size_of::<Bins>();
+
+/// The GPUs that a module is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Volta,
+    /// Here a launch can start while the one before it ends.
+    Hopper,
+}
+
+pub(super) struct Entry<'a> {
+    pub text: Text,
+    pub routine: &'a Routine,
+    pub variant: &'a Variant,
+    pub target: Target,
+    offsets: Vec<usize>,
+    pub control: Word,
+}
+
+/// The module of a routine, and the name of its entry.
+pub(crate) fn module(
+    routine: &Routine,
+    variant: &Variant,
+    target: Target,
+) -> Result<(String, String)> {
+    let (mut text, offsets) = (Text::default(), routine.offsets());
+    let bytes = 8 * (HEADER + offsets[routine.vars.len()]);
+    let control = text.wide("ld.param.u64", &["[kw_words]"]);
+    if target == Target::Hopper {
+        text.line("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;");
+    }
+    let mut entry = Entry { text, routine, variant, target, offsets, control };
+    let totals = entry.pass(variant.walk)?;
+    entry.tail(variant.walk, &totals)?;
+    entry.text.line("$kw_end:\nret;");
+
+    let name = routine.name().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let name = format!("kw_{}", &name[..name.len().min(100)]);
+    let threads = match variant.walk {
+        Walk::Threads => String::new(),
+        _ => format!(".maxntid {BLOCK} .minnctapersm {}", fewest_blocks(routine)),
+    };
+    let head = format!(".visible .entry {name}(.param .align 8 .b8 kw_words[{bytes}]) {threads}");
+    let version = match target {
+        Target::Volta => ".version 7.0\n.target sm_70",
+        Target::Hopper => ".version 7.8\n.target sm_90",
+    };
+    let symbols = ".visible .global .align 8 .u64 kw_fault[2];\n\
+                   .extern .shared .align 16 .b8 kw_dynamic_shared[];";
+    Ok((format!("{version}\n.address_size 64\n{symbols}\n{}", entry.text.finish(&head)), name))
+}
+
+impl Entry<'_> {
+    pub fn mailbox(&mut self) -> Word {
+        self.text.wide("ld.param.u64", &["[kw_words+8]"])
+    }
+
+    pub fn tiling(&mut self) -> [String; 10] {
+        std::array::from_fn(|i| {
+            self.text.narrow("ld.param.u32", &[&format!("[kw_words+{}]", 16 + 4 * i)])
+        })
+    }
+
+    /// The launch's words for a variable.
+    pub fn words(&mut self, var: usize) -> Value {
+        let word = |place: usize| match self.variant.immediates.iter().find(|it| it.0 == place) {
+            Some((_, word)) => self.text.wide("mov.b64", &[&format!("{word:#x}")]),
+            None => {
+                self.text.wide("ld.param.u64", &[&format!("[kw_words+{}]", 8 * (HEADER + place))])
+            }
+        };
+        (self.offsets[var]..self.offsets[var + 1]).map(word).collect()
+    }
+
+    pub fn load_scalar(&mut self, var: usize) -> Value {
+        let address = self.words(var).remove(0);
+        self.text.load(&address, self.routine.vars[var].width())
+    }
+
+    pub fn load_gate(&mut self) -> String {
+        self.text.narrow("ld.global.u32", &[&format!("[{}]", self.control)])
+    }
+
+    pub fn end_if_closed(&mut self, gate: &str) {
+        self.text.jump_if(gate, "ne", "0", "$kw_end");
+    }
+
+    /// Runs a kernel on the variables' values, and returns those that it changes.
+    pub fn call(&mut self, call: &Call, values: &[Value]) -> Result<Vec<(usize, Value)>> {
+        let Some(code) = call.code else {
+            return Ok(vec![(call.outputs[0], values[call.inputs[0].var()].clone())]);
+        };
+        let inputs = call.inputs.iter().flat_map(|input| &values[input.var()]);
+        let updated = call.inputs.iter().filter_map(|input| match *input {
+            Input::Update(var) => Some((var, self.routine.vars[var].width())),
+            _ => None,
+        });
+        let widths = code.outputs.iter().map(|&kind: &Kind| Width::from(kind));
+        let changed: Vec<_> = updated.chain(call.outputs.iter().copied().zip(widths)).collect();
+        let count = changed.iter().map(|(_, width)| width.words()).sum();
+        let results =
+            self.text.paste(code, &inputs.map(|word| &**word).collect::<Vec<_>>(), count)?;
+        let mut results = results.into_iter();
+        let value =
+            |(var, width): (usize, Width)| (var, results.by_ref().take(width.words()).collect());
+        Ok(changed.into_iter().map(value).collect())
+    }
+}

@@ -1,0 +1,134 @@
+//! PTX text in the making: registers, memory accesses and pasted kernels.
+
+use crate::backend::device::{Code, Width};
+use crate::error::{Error, Result};
+
+/// A 64-bit register or a number.
+pub(super) type Word = String;
+/// The words of an element.
+pub(super) type Value = Vec<Word>;
+
+/// Appends instructions to a [`Text`].
+macro_rules! emit {
+    ($text:expr, $($format:tt)*) => {{
+        let line = format!($($format)*);
+        $text.line(&line)
+    }};
+}
+pub(super) use emit;
+
+#[derive(Default)]
+pub(super) struct Text {
+    /// What the pasted kernels need at the module's level.
+    helpers: Vec<&'static str>,
+    body: String,
+    /// Registers of all sizes and labels share one count.
+    names: usize,
+}
+
+impl Text {
+    pub fn line(&mut self, line: &str) {
+        self.body.extend([line, "\n"]);
+    }
+
+    fn name(&mut self, prefix: &str) -> String {
+        self.names += 1;
+        format!("{prefix}{}", self.names - 1)
+    }
+
+    pub fn word(&mut self) -> Word {
+        self.name("%kw")
+    }
+
+    pub fn label(&mut self) -> String {
+        self.name("$kw_")
+    }
+
+    /// A new 64-bit register that holds the result of an instruction.
+    pub fn wide(&mut self, instruction: &str, operands: &[&str]) -> Word {
+        self.result("%kw", instruction, operands)
+    }
+
+    /// The same for 32 bits.
+    pub fn narrow(&mut self, instruction: &str, operands: &[&str]) -> String {
+        self.result("%kn", instruction, operands)
+    }
+
+    /// A predicate that holds if two 32-bit numbers compare like this.
+    pub fn test(&mut self, comparison: &str, a: &str, b: &str) -> String {
+        self.result("%kp", &format!("setp.{comparison}.u32"), &[a, b])
+    }
+
+    fn result(&mut self, prefix: &str, instruction: &str, operands: &[&str]) -> String {
+        let register = self.name(prefix);
+        emit!(self, "{instruction} {register}, {};", operands.join(", "));
+        register
+    }
+
+    /// Jumps to `label` if two 32-bit numbers compare like this.
+    pub fn jump_if(&mut self, a: &str, comparison: &str, b: &str, label: &str) {
+        let holds = self.test(comparison, a, b);
+        emit!(self, "@{holds} bra {label};");
+    }
+
+    pub fn assign(&mut self, to: &[Word], from: &[Word]) {
+        to.iter().zip(from).for_each(|(to, from)| emit!(self, "mov.b64 {to}, {from};"));
+    }
+
+    /// Never `ld.global.nc`, which is only for what nothing writes from the launch's start on. On
+    /// Hopper that start comes before the end of the launch before.
+    pub fn load(&mut self, address: &str, width: Width) -> Value {
+        let (unit, mut words) = (width.align.min(8), Value::new());
+        for offset in (0..width.size).step_by(unit) {
+            let (place, bits) = (format!("[{address}+{offset}]"), 8 * unit);
+            let part = self.wide(&format!("ld.global.u{bits}"), &[&place]);
+            match words.get(offset / 8) {
+                Some(word) => {
+                    emit!(self, "bfi.b64 {word}, {part}, {word}, {}, {bits};", offset % 8 * 8)
+                }
+                None => words.push(part),
+            }
+        }
+        words
+    }
+
+    pub fn store(&mut self, address: &str, width: Width, value: &[Word]) {
+        let unit = width.align.min(8);
+        for offset in (0..width.size).step_by(unit) {
+            let part = self.wide("shr.b64", &[&value[offset / 8], &(offset % 8 * 8).to_string()]);
+            emit!(self, "st.global.u{} [{address}+{offset}], {part};", 8 * unit);
+        }
+    }
+
+    /// Pastes a kernel's body, and returns the first `outputs` words that it leaves.
+    pub fn paste(&mut self, code: Code, inputs: &[&str], outputs: usize) -> Result<Value> {
+        let source = code.source;
+        let parts = source.ptx.and_then(|fragment| fragment.split_once("// body\n"));
+        let (helpers, body) = parts.ok_or_else(|| Error::Statement {
+            at: format!("{}:{}", source.file, source.line),
+            cause: format!(
+                "the kernel `{}` was not compiled for the GPU; name its module in build.rs",
+                source.name
+            ),
+        })?;
+        if !self.helpers.contains(&helpers) {
+            self.helpers.push(helpers);
+        }
+        let results: Value = (0..outputs).map(|_| self.word()).collect();
+        let (ins, outs) = (inputs.len() + 1, outputs + 1);
+        emit!(self, "{{ // {}\n.reg .b64 %in<{ins}>, %out<{outs}>;", source.name);
+        inputs.iter().enumerate().for_each(|(i, word)| emit!(self, "mov.b64 %in{i}, {word};"));
+        emit!(self, "{{\n{body}}}\n$kw_done:");
+        results.iter().enumerate().for_each(|(i, word)| emit!(self, "mov.b64 {word}, %out{i};"));
+        self.line("}");
+        Ok(results)
+    }
+
+    /// The helpers, and then the entry with this `head`.
+    pub fn finish(self, head: &str) -> String {
+        let (helpers, body, count) = (self.helpers.concat(), self.body, self.names + 1);
+        let registers =
+            format!(".reg .b64 %kw<{count}>; .reg .b32 %kn<{count}>; .reg .pred %kp<{count}>;");
+        format!("{helpers}{head}\n{{\n{registers}\n{body}}}\n")
+    }
+}

@@ -1,0 +1,143 @@
+//! How the threads of a launch cover its points, and what is compiled into the code for that.
+
+use kernweave_device::abi::{Format, Role, SHARED_BYTES_A_THREAD};
+
+use crate::backend::device::{Launch, Routine, Shape, Var};
+use crate::gpu_kernels::fold::BLOCK;
+
+/// From this many points on, a launch is worth code of its own.
+const LARGE: u64 = 1 << 19;
+
+/// The bytes that a thread of a large launch has in flight, and the most points that it takes.
+const IN_FLIGHT: usize = 64;
+const MOST_POINTS: usize = 8;
+/// The PTX of one pass, beyond which more points a thread cost more to compile than they gain.
+const MOST_TEXT: usize = 200_000;
+/// A tile of a grid is at least 2^n points wide.
+const ROW_BITS: u32 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Walk {
+    /// One thread runs the tail, and there is no pass.
+    Alone,
+    /// Each thread runs the pass once.
+    Threads,
+    /// A box of one row. A thread takes this many points, a block's width apart.
+    Flat(u32),
+    /// A thread takes this many neighbouring points along the first axis.
+    Tiled(u32),
+}
+
+/// All that the code of a launch depends on, besides its routine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Variant {
+    pub walk: Walk,
+    pub is_small: bool,
+    /// The words that are compiled in, with their places.
+    pub immediates: Vec<(usize, u64)>,
+    pub shared_bytes: u32,
+}
+
+impl Variant {
+    pub fn of(launch: &Launch) -> Self {
+        let (routine, is_large) = (launch.routine, |extents: [u32; 3]| {
+            extents.into_iter().map(u64::from).product::<u64>() >= LARGE
+        });
+        let walk = match launch.shape {
+            _ if routine.calls.is_empty() => Walk::Alone,
+            Shape::Threads { .. } => Walk::Threads,
+            Shape::Points(all @ [1, 1, _]) if is_large(all) => Walk::Flat(unroll(routine)),
+            Shape::Points([1, 1, _]) => Walk::Flat(1),
+            Shape::Points(all) if all[0] >= 16 && is_large(all) => Walk::Tiled(unroll(routine)),
+            Shape::Points(_) => Walk::Tiled(1),
+        };
+        // Known strides let the assembler share the loads of neighbouring points.
+        let fixes_strides = matches!(walk, Walk::Tiled(2..)) && routine.vars.contains(&Var::Stride);
+        let (mut immediates, mut first, mut shared_bytes) = (Vec::new(), 0, 0);
+        for &var in &routine.vars {
+            let places = match var {
+                Var::Fixed | Var::Format => 0..1,
+                Var::Stride if fixes_strides => 0..1,
+                Var::Field { .. } | Var::Place(_) if fixes_strides => 1..3,
+                _ => 0..0,
+            };
+            immediates.extend(places.map(|place| (first + place, launch.words[first + place])));
+            if var == Var::Format && launch.words[first] == Format::Csr as u64 {
+                shared_bytes = BLOCK * SHARED_BYTES_A_THREAD;
+            }
+            first += var.words();
+        }
+        let is_small = matches!(launch.shape, Shape::Points(all) if !is_large(all));
+        Self { walk, is_small, immediates, shared_bytes }
+    }
+}
+
+fn takes(routine: &Routine, role: Role) -> bool {
+    let args = routine.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.args);
+    args.into_iter().any(|kind| kind.role == role)
+}
+
+/// The blocks that a processor must hold, which bounds a thread's registers. Left to itself the
+/// assembler would rather spill. A gather waits twice for memory, so it needs more warps.
+pub(super) fn fewest_blocks(routine: &Routine) -> u32 {
+    if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 }
+}
+
+/// Enough points a thread to keep the memory busy, and few enough to spare the registers.
+fn unroll(routine: &Routine) -> u32 {
+    if [Role::Line, Role::LineMut, Role::Row].into_iter().any(|role| takes(routine, role)) {
+        return 1;
+    }
+    let bytes = routine.vars.iter().map(|var| match var {
+        Var::Field { width, load: true, .. } => width.size,
+        Var::Place(width) => 2 * width.size,
+        _ => 0,
+    });
+    let codes = routine.calls.iter().flat_map(|call| call.code?.source.ptx);
+    let by_code = (MOST_TEXT / codes.map(str::len).sum::<usize>().max(1)).max(1);
+    let points = (IN_FLIGHT / bytes.sum::<usize>().max(1)).clamp(1, by_code.min(MOST_POINTS));
+    1 << points.ilog2()
+}
+
+/// The blocks' tiles of a box.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tiling {
+    extents: [u32; 3],
+    /// A block is 2^n threads wide along the last two axes.
+    widths: [u32; 2],
+    counts: [u32; 3],
+}
+
+impl Walk {
+    pub fn tiling(self, extents: [u32; 3]) -> Tiling {
+        let (all, bits) = (BLOCK.ilog2(), extents.map(|extent| extent.next_power_of_two().ilog2()));
+        let (widths, spans) = match self {
+            Self::Alone | Self::Threads => return Tiling::default(),
+            Self::Flat(points) => ([0, all], [1, 1, BLOCK * points]),
+            Self::Tiled(points) => {
+                let row = bits[2].min(all - bits[1].min(all - ROW_BITS));
+                let rows = bits[1].min(all - row);
+                ([rows, row], [points << (all - rows - row), 1 << rows, 1 << row])
+            }
+        };
+        Tiling {
+            extents,
+            widths,
+            counts: [0, 1, 2].map(|axis| extents[axis].div_ceil(spans[axis])),
+        }
+    }
+}
+
+impl Tiling {
+    pub fn tiles(&self) -> u32 {
+        self.counts.iter().product()
+    }
+
+    /// What an entry takes of it, in the order in which it reads them.
+    pub fn numbers(&self, backwards: bool) -> [u32; 10] {
+        let Self { extents: [planes, rows, row], widths, counts } = *self;
+        let (first, step) =
+            if backwards { (self.tiles().wrapping_sub(1), u32::MAX) } else { (0, 1) };
+        [planes, rows, row, widths[0], widths[1], counts[1], counts[2], self.tiles(), first, step]
+    }
+}

@@ -1,0 +1,116 @@
+//! The words of a launch: addresses, strides and constants for one box of one shard.
+
+use super::exchange::Exchange;
+use crate::engine::plan::{Lowered, Source};
+use crate::engine::store::{Cuboid, Machine, MatrixStore};
+use crate::error::Result;
+
+/// Where a launch runs.
+pub(super) struct Target<'a> {
+    pub local: usize,
+    pub points: Cuboid,
+    /// The exchange that brought the ghosts, unless these rows need none.
+    pub ghosts: Option<&'a Exchange>,
+}
+
+impl Target<'_> {
+    pub fn new(local: usize, points: Cuboid) -> Self {
+        Self { local, points, ghosts: None }
+    }
+
+    /// Gives storage to the fields that a launch would reach.
+    pub fn allocate(machine: &Machine, lowered: &Lowered) -> Result<()> {
+        lowered.sources.iter().try_for_each(|source| match source {
+            Source::Point(field) | Source::First(field) => field.stored(machine).map(drop),
+            Source::Across(halo) => halo.field.stored(machine).map(drop),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn words(&self, machine: &Machine, lowered: &Lowered, words: &mut Vec<u64>) -> Result<()> {
+        let (local, shard, first) = (self.local, machine.local.start + self.local, self.points.lo);
+        words.clear();
+        for source in &lowered.sources {
+            match source {
+                Source::Words(given) => words.extend_from_slice(given),
+                Source::PerShard(given) => words.extend(&given[local]),
+                Source::Point(field) => {
+                    let part = &field.stored(machine)?.parts[local];
+                    words.extend([
+                        part.address(first),
+                        part.strides[0] as u64,
+                        part.strides[1] as u64,
+                    ]);
+                }
+                Source::First(field) => {
+                    let own = field.partition.box_of(shard);
+                    words.push(field.stored(machine)?.parts[local].address(own.lo));
+                }
+                Source::Stride(field, axis) => {
+                    let stride = field.stored(machine)?.parts[local].strides[*axis];
+                    words.push(stride as u64 / field.element.width.size as u64);
+                }
+                Source::Position(axis) => {
+                    words.push(first[*axis] as u64);
+                    words.extend([0, 1, 2].map(|along| u64::from(along == *axis)));
+                }
+                Source::Scalar(slot) if machine.is_resident() => words.push(slot.address()),
+                Source::Scalar(slot) => slot.push_words(machine, words)?,
+                Source::Table(cells) => {
+                    words.extend([cells.address_on(machine, local)?, cells.len as u64])
+                }
+                Source::Row(matrix) => {
+                    let row = first[2] - matrix.partition.box_of(shard).lo[2];
+                    self.push_row(machine, matrix, row as u64, words);
+                }
+                Source::Gather(number) => self.push_gather(machine, lowered, *number, words)?,
+                Source::Across(halo) => {
+                    let (partition, size) = (&halo.field.partition, halo.field.element.width.size);
+                    let part = &halo.field.stored(machine)?.parts[local];
+                    let reach = partition.box_of(shard).grown(partition.halo(halo.width));
+                    let extents = if partition.holds(shard) { reach.extents() } else { [0; 3] };
+                    words.push(part.address(reach.lo));
+                    for values in
+                        [reach.lo, extents, part.strides.map(|stride| stride / size as i64)]
+                    {
+                        words.extend(partition.axes().iter().map(|&axis| values[axis] as u64));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A `Row` whose first point is this `row` of the shard.
+    pub fn push_row(
+        &self,
+        machine: &Machine,
+        matrix: &MatrixStore,
+        row: u64,
+        words: &mut Vec<u64>,
+    ) {
+        let rows = matrix.partition.box_of(machine.local.start + self.local).points();
+        words.extend([row, 0, 0, 1]);
+        matrix.parts[self.local].push_words(rows, self.ghosts.is_some(), words);
+    }
+
+    pub fn push_gather(
+        &self,
+        machine: &Machine,
+        lowered: &Lowered,
+        number: usize,
+        words: &mut Vec<u64>,
+    ) -> Result<()> {
+        let (local, (matrix, field)) = (self.local, &lowered.gathers[number]);
+        let (own, part) =
+            (matrix.partition.box_of(machine.local.start + local), &matrix.parts[local]);
+        let exchange = self.ghosts.filter(|_| part.ghosts > 0);
+        let inbox = exchange.map(|exchange| exchange.inbox(number, local));
+        let before = own.points() * field.element.width.size as u64;
+        let sums = part.long_rows.as_ref().map_or(Ok(0), |long| long.sums(number))?;
+        words.push(field.stored(machine)?.parts[local].address(own.lo));
+        words.push(inbox.map_or(0, |inbox| inbox.wrapping_sub(before)));
+        words.extend([own.points(), sums, u64::from(inbox.is_some())]);
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! What passes read and write, and which of them may run as one.
+
+use std::rc::Rc;
+
+use kernweave_device::abi::Role;
+
+use super::{After, Apply, Operand, Pass, writes};
+use crate::backend::device::MAX_REDUCTIONS;
+use crate::engine::store::FieldCell;
+
+/// More fields or kernels than these in one pass would overfill a GPU thread's registers.
+const MOST_FIELDS: usize = 24;
+const MOST_CALLS: usize = 64;
+/// A launch carries 4 KiB of arguments.
+const MOST_WORDS: usize = 480;
+/// The words of a matrix's row, which are more than those of any field or table.
+const ROW_WORDS: usize = 44;
+
+/// How a field is used.
+#[derive(Clone)]
+pub(crate) struct Use {
+    pub field: Rc<FieldCell>,
+    /// Whether a value from before is read.
+    pub loaded: bool,
+    pub written: bool,
+    /// Whether it is reached at other points than the kernel's own.
+    pub wide: bool,
+    /// The boundaries that its halo is filled from.
+    boundaries: Option<u64>,
+}
+
+/// A scalar, or with no index a whole table.
+type CellKey = (u64, Option<usize>);
+
+#[derive(Clone, Default)]
+pub(crate) struct Access {
+    pub fields: Vec<Use>,
+    cells_read: Vec<CellKey>,
+    cells_written: Vec<CellKey>,
+    reductions: usize,
+    calls: usize,
+    /// At least the words that are needed besides those of the fields.
+    words: usize,
+}
+
+fn meet(some: &[CellKey], others: &[CellKey]) -> bool {
+    let overlap = |a: &CellKey, b: &CellKey| a.0 == b.0 && a.1.zip(b.1).is_none_or(|(i, j)| i == j);
+    some.iter().any(|a| others.iter().any(|b| overlap(a, b)))
+}
+
+impl Access {
+    pub fn of<'a>(passes: impl IntoIterator<Item = &'a Pass>) -> Self {
+        let mut access = Self::default();
+        passes.into_iter().for_each(|pass| access.add(pass));
+        access
+    }
+
+    pub(super) fn of_tail<'a>(tail: impl IntoIterator<Item = &'a After>) -> Self {
+        let mut access = Self::default();
+        tail.into_iter().for_each(|after| access.add_after(after));
+        access
+    }
+
+    pub(super) fn add(&mut self, pass: &Pass) {
+        if pass.domain.is_some() {
+            self.calls += pass.calls.len();
+        }
+        pass.calls.iter().for_each(|call| self.add_call(call));
+    }
+
+    pub(super) fn add_after(&mut self, after: &After) {
+        self.words += 1;
+        match after {
+            After::Finish(slot) => self.cells_written.push((slot.cells.id, Some(slot.index))),
+            After::Scalars(pass) => self.add(pass),
+            After::Swap(pair) => pair.iter().for_each(|field| self.entry(field).written = true),
+            After::Stop(stop) => {
+                self.cells_read.push((stop.condition.cells.id, Some(stop.condition.index)));
+            }
+        }
+    }
+
+    fn entry(&mut self, field: &Rc<FieldCell>) -> &mut Use {
+        let place = self.fields.iter().position(|known| known.field.id == field.id);
+        let place = place.unwrap_or_else(|| {
+            let (loaded, written, wide, boundaries) = Default::default();
+            self.fields.push(Use { field: field.clone(), loaded, written, wide, boundaries });
+            self.fields.len() - 1
+        });
+        &mut self.fields[place]
+    }
+
+    fn add_call(&mut self, call: &Apply) {
+        for (operand, role) in call.operands() {
+            let reads = !matches!(role, Role::Write | Role::Reduce(_));
+            // A reduction is written by the tail.
+            let writes = writes(role) && !matches!(role, Role::Reduce(_));
+            self.words += match (operand, role) {
+                (_, Role::Row) => ROW_WORDS,
+                (_, Role::Index { dims }) => 5 * usize::from(dims),
+                (_, Role::Across { .. }) => 10,
+                (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => 6,
+                (Operand::Const(width, _) | Operand::PerShard(width, _), _) => width.words(),
+                (Operand::Scalar(slot), _) => slot.cells.width.words(),
+                (Operand::Table(_), _) => 2,
+                _ => 0,
+            };
+            let key = match operand {
+                Operand::Scalar(slot) => Some((slot.cells.id, Some(slot.index))),
+                Operand::Table(cells) => Some((cells.id, None)),
+                _ => None,
+            };
+            self.cells_read.extend(key.filter(|_| reads));
+            self.cells_written.extend(key.filter(|_| writes));
+            self.reductions += usize::from(matches!(role, Role::Reduce(_)));
+            if let Some(field) = operand.field() {
+                let entry = self.entry(field);
+                entry.loaded |= reads && !entry.written;
+                entry.written |= writes;
+                entry.wide |= !matches!(role, Role::Read | Role::Update | Role::Write);
+            }
+            if let Operand::Halo(halo) = operand {
+                self.entry(&halo.field).boundaries = Some(halo.boundaries.id);
+                // No statement writes the ghosts of a borrowed field.
+                let sides = halo.boundaries.sides.iter().flatten();
+                for kernel in
+                    sides.filter(|side| side.lender().is_none()).flat_map(|side| &side.kernel)
+                {
+                    let words = self.words;
+                    self.add_call(kernel);
+                    self.words = words;
+                }
+            }
+        }
+    }
+
+    fn shared<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a Use, &'a Use)> {
+        let theirs = |mine: &Use| other.fields.iter().find(|known| known.field.id == mine.field.id);
+        self.fields.iter().filter_map(move |mine| Some((mine, theirs(mine)?)))
+    }
+
+    /// Whether running the two point by point could differ from running them in turn.
+    pub(super) fn races_with(&self, later: &Self) -> bool {
+        self.shared(later).any(|(a, b)| {
+            let differ = a.boundaries.zip(b.boundaries).is_some_and(|(a, b)| a != b);
+            a.written && b.wide || a.wide && b.written || differ
+        })
+    }
+
+    /// Whether the order of the two matters.
+    pub(super) fn depends_on(&self, other: &Self) -> bool {
+        self.shared(other).any(|(a, b)| a.written || b.written)
+            || meet(&self.cells_written, &other.cells_read)
+            || meet(&self.cells_read, &other.cells_written)
+            || meet(&self.cells_written, &other.cells_written)
+    }
+
+    /// Whether one launch has room for all of these.
+    pub(super) fn fit(all: &[&Self]) -> bool {
+        let mut fields: Vec<_> = all.iter().flat_map(|a| &a.fields).map(|u| u.field.id).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        let total =
+            |count: fn(&Self) -> usize| all.iter().map(|access| count(access)).sum::<usize>();
+        fields.len() <= MOST_FIELDS
+            && total(|access| access.calls) <= MOST_CALLS
+            && total(|access| access.reductions) <= MAX_REDUCTIONS
+            && total(|access| access.words) + 3 * fields.len() <= MOST_WORDS
+    }
+
+    /// Whether a statement alone is too much for a launch.
+    pub fn exceeds_a_launch(pass: &Pass) -> bool {
+        let is_plain = |operand: &Operand| match operand {
+            Operand::Const(width, _) | Operand::PerShard(width, _) => width.words() <= ROW_WORDS,
+            Operand::Scalar(slot) => slot.cells.width.words() <= ROW_WORDS,
+            _ => true,
+        };
+        // Most statements have too few operands for a closer look.
+        let mut operands = pass.calls.iter().flat_map(|call| call.args.iter().chain(&call.outputs));
+        let few = MAX_REDUCTIONS.min(MOST_WORDS / ROW_WORDS);
+        if operands.by_ref().take(few).all(is_plain) && operands.next().is_none() {
+            return false;
+        }
+        let access = Self::of([pass]);
+        access.reductions > MAX_REDUCTIONS || access.words + 3 * access.fields.len() > MOST_WORDS
+    }
+}

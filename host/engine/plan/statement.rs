@@ -1,0 +1,294 @@
+//! What a program records.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytemuck::Pod;
+use kernweave_device::abi::Role;
+
+use crate::backend::device::{Code, Foreign, Shape, Width};
+use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, MatrixStore, Partition, Slot};
+use crate::error::{Result, Site};
+
+pub(crate) enum Statement {
+    Pass(Pass),
+    Swap([Rc<FieldCell>; 2], Site),
+    Stop(Stop),
+    Loop(Loop<Statement>),
+    Transfer(Transfer),
+    Watch(Watch),
+}
+
+impl Statement {
+    pub fn site(&self) -> Site {
+        match self {
+            Self::Pass(Pass { site, .. })
+            | Self::Swap(_, site)
+            | Self::Stop(Stop { site, .. })
+            | Self::Loop(Loop { site, .. })
+            | Self::Transfer(Transfer { site, .. })
+            | Self::Watch(Watch { site, .. }) => site,
+        }
+    }
+
+    /// Whether it writes the field, the scalar or the table with this id. That of a loop is left to
+    /// the statements in its body.
+    pub fn writes(&self, id: u64) -> bool {
+        match self {
+            Self::Pass(pass) => pass.written().any(|operand| operand.id() == Some(id)),
+            Self::Swap(pair, _) => pair.iter().any(|field| field.id == id),
+            Self::Transfer(transfer) => transfer.to.id == id,
+            Self::Stop(_) | Self::Loop(_) | Self::Watch(_) => false,
+        }
+    }
+}
+
+/// Kernels applied in turn to each point of a domain, or once to scalars.
+#[derive(Clone)]
+pub(crate) struct Pass {
+    pub calls: Vec<Apply>,
+    pub domain: Option<Domain>,
+    pub site: Site,
+    pub raw: Option<Rc<Raw>>,
+}
+
+impl Pass {
+    /// A copy at each point of a domain, or between scalars.
+    pub fn copy(from: Operand, to: Operand, domain: Option<Domain>, site: Site) -> Self {
+        Self { calls: vec![Apply::copy(from, to)], domain, site, raw: None }
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = &Operand> {
+        let operands = self.calls.iter().flat_map(Apply::operands);
+        operands.filter(|(_, role)| writes(*role)).map(|(operand, _)| operand)
+    }
+
+    pub fn reduces(&self) -> bool {
+        let mut outputs =
+            self.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.outputs);
+        outputs.any(|kind| matches!(kind.role, Role::Reduce(_)))
+    }
+}
+
+/// Whether a kernel changes an operand that has this role.
+pub(crate) fn writes(role: Role) -> bool {
+    use Role::{AddressMut, LineMut, Reduce, TableMut, Update, Write};
+    matches!(role, Update | Write | Reduce(_) | TableMut | LineMut | AddressMut)
+}
+
+/// What a kernel of the raw layer needs besides its arguments.
+pub(crate) struct Raw {
+    /// The threads on each of this rank's shards.
+    pub shapes: Vec<Shape>,
+    /// PTX from elsewhere that runs on a GPU in place of the pass's kernel.
+    pub foreign: Option<Foreign>,
+    /// What runs once on a CPU shard, with the same arguments.
+    pub twin: Option<Code>,
+    /// By how much the twin may differ, relative to the larger value.
+    pub tolerance: f64,
+}
+
+/// The points of a pass, and how they are spread over the shards.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Domain {
+    pub partition: Rc<Partition>,
+    pub cuboid: Cuboid,
+    /// If the points are whole lines, their axis. It is not cut, and the box has extent 1 along it.
+    pub line: Option<usize>,
+}
+
+impl Domain {
+    pub fn whole(partition: &Rc<Partition>) -> Self {
+        Self { partition: partition.clone(), cuboid: partition.whole(), line: None }
+    }
+
+    pub fn on(&self, shard: usize) -> Cuboid {
+        self.partition.box_of(shard).intersect(&self.cuboid)
+    }
+}
+
+/// One kernel with its operands. Without a kernel, the one argument is copied to the one output.
+#[derive(Clone)]
+pub(crate) struct Apply {
+    pub code: Option<Code>,
+    pub args: Vec<Operand>,
+    pub outputs: Vec<Operand>,
+}
+
+impl Apply {
+    pub fn copy(from: Operand, to: Operand) -> Self {
+        Self { code: None, args: vec![from], outputs: vec![to] }
+    }
+
+    /// The arguments and then the outputs, each with what the kernel does to it.
+    pub fn operands(&self) -> impl Iterator<Item = (&Operand, Role)> {
+        self.args.iter().chain(&self.outputs).zip(roles(self.code))
+    }
+
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = (&mut Operand, Role)> {
+        self.args.iter_mut().chain(&mut self.outputs).zip(roles(self.code))
+    }
+}
+
+fn roles(code: Option<Code>) -> impl Iterator<Item = Role> {
+    let kinds = code.into_iter().flat_map(|code| code.0.args.iter().chain(code.0.outputs));
+    kinds.map(|kind| kind.role).chain([Role::Read, Role::Write])
+}
+
+#[derive(Clone)]
+pub(crate) enum Operand {
+    Field(Rc<FieldCell>),
+    /// A field that is read around the point.
+    Halo(Halo),
+    /// In a boundary kernel, the field whose halo it fills.
+    Own,
+    Scalar(Slot),
+    Table(Rc<Cells>),
+    Const(Width, Rc<[u64]>),
+    /// The words of a value for each of this rank's shards.
+    PerShard(Width, Rc<[Vec<u64>]>),
+    /// A value that lives within one pass, by its number there.
+    Temp(Width, usize),
+    /// The elements from one point of a field to the next along an internal axis, as they are when
+    /// the launch runs.
+    Stride(Rc<FieldCell>, usize),
+    Matrix(Rc<MatrixStore>),
+    Index,
+}
+
+impl Operand {
+    pub fn constant<T: Pod>(value: T) -> Self {
+        Self::Const(Width::of::<T>(), words_of(&value).into())
+    }
+
+    pub fn zeros(width: Width) -> Self {
+        Self::Const(width, vec![0; width.words()].into())
+    }
+
+    /// That of its field, scalar or table.
+    pub fn id(&self) -> Option<u64> {
+        match self {
+            Self::Scalar(Slot { cells, .. }) | Self::Table(cells) => Some(cells.id),
+            _ => self.field().map(|field| field.id),
+        }
+    }
+
+    pub fn field(&self) -> Option<&Rc<FieldCell>> {
+        match self {
+            Self::Field(field) | Self::Halo(Halo { field, .. }) => Some(field),
+            _ => None,
+        }
+    }
+}
+
+/// A value as a kernel takes it.
+pub(crate) fn words_of<T: Pod>(value: &T) -> Vec<u64> {
+    let mut words = vec![0; Width::of::<T>().words()];
+    bytemuck::cast_slice_mut(&mut words)[..size_of::<T>()]
+        .copy_from_slice(bytemuck::bytes_of(value));
+    words
+}
+
+#[derive(Clone)]
+pub(crate) struct Halo {
+    pub field: Rc<FieldCell>,
+    pub boundaries: Rc<Boundaries>,
+    pub width: i64,
+}
+
+/// What lies beyond the walls of a grid.
+#[derive(Clone, Default)]
+pub(crate) struct Boundaries {
+    /// 0 for zeros on all sides, and otherwise a number of its own.
+    pub id: u64,
+    /// The lower and the upper side of each internal axis.
+    pub sides: [[Side; 2]; 3],
+    /// The axis and the side of each wall whose faces hold its value, in the order of their setting.
+    pub pins: Vec<[usize; 2]>,
+}
+
+/// The points beyond one wall get the values that `beyond` leads to, and then `kernel` runs on them.
+/// With neither they are 0. A kernel that copies from a field takes that one's ghosts.
+#[derive(Clone, Default)]
+pub(crate) struct Side {
+    pub beyond: Beyond,
+    pub kernel: Option<Apply>,
+}
+
+impl Side {
+    /// Whether what it writes is independent of the field's values.
+    pub fn is_constant(&self) -> bool {
+        self.kernel.as_ref().is_none_or(|kernel| kernel.code.is_none())
+    }
+
+    /// The borrowed field whose ghosts lie beyond the wall.
+    pub fn lender(&self) -> Option<&Rc<FieldCell>> {
+        self.kernel.as_ref()?.args.first()?.field()
+    }
+}
+
+/// Where a position beyond a wall leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Beyond {
+    #[default]
+    Nowhere,
+    Wrap,
+    Mirror,
+}
+
+/// For one axis of a copy's target, where each position comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AxisMap {
+    /// The source's axis.
+    pub axis: usize,
+    /// What is added to the position.
+    pub shift: i64,
+    pub beyond: [Beyond; 2],
+}
+
+impl AxisMap {
+    pub fn same(axis: usize) -> Self {
+        Self { axis, shift: 0, beyond: [Beyond::Nowhere; 2] }
+    }
+}
+
+/// A copy between two fields on any partitions. Points that lead nowhere keep their values.
+pub(crate) struct Transfer {
+    pub from: Rc<FieldCell>,
+    pub to: Rc<FieldCell>,
+    pub maps: [AxisMap; 3],
+    pub site: Site,
+}
+
+/// Ends a loop if a scalar is not 0. Outside all loops it skips the rest of the statements.
+pub(crate) struct Stop {
+    pub condition: Slot,
+    pub code: u32,
+    /// How many loops lie between the statement and the loop that it ends.
+    pub outward: usize,
+    /// Whether the iteration that it ends counts as done.
+    pub completes: bool,
+    pub site: Site,
+}
+
+pub(crate) struct Loop<S> {
+    pub count: u64,
+    pub body: Vec<S>,
+    pub site: Site,
+    /// Whether any stop ends this very loop.
+    pub has_stops: bool,
+    /// Where the iterations and the stop's code go.
+    pub ending: Option<[Slot; 2]>,
+    /// The iterations that it began when it last ran, which is the best guess for the next time.
+    pub last_trips: Cell<u64>,
+}
+
+/// The action of a [`Watch`]. It is given the number of the iteration, from 1.
+pub(crate) type Action = dyn Fn(&Machine, u64) -> Result<()>;
+
+/// Host code that looks at finished values in some iterations of the innermost loop.
+pub(crate) struct Watch {
+    pub every: u64,
+    pub action: Box<Action>,
+    pub site: Site,
+}

@@ -1,0 +1,89 @@
+//! Machines that are made from another: one rank's part of it, and its likeness on the CPU.
+
+use std::rc::Rc;
+
+use super::cells::Arena;
+use super::ledger::{Ledger, Pool};
+use super::machine::Shard;
+use super::{Machine, MatrixPart, MatrixStore, Need, fresh_id};
+use crate::backend::device::{Buffer, Device, Space};
+use crate::error::Result;
+
+impl Machine {
+    /// This rank's shards as a job of their own, on the same devices and the same account.
+    ///
+    /// A GPU counts the stops that have run on it, so a rank must make only one that is not `hosted`.
+    pub fn alone(&self, hosted: bool) -> Self {
+        let own = &self.shards[self.local.clone()];
+        let resident = own.len() == 1 && own[0].is_gpu() && !hosted;
+        Self {
+            shards: own.iter().map(|it| Shard { rank: 0, identity: it.identity.clone() }).collect(),
+            local: 0..own.len(),
+            devices: self.devices.clone(),
+            cpu: self.cpu.clone(),
+            ledger: Rc::new(self.ledger.part(self.local.clone())),
+            transport: self.transport,
+            arena: resident.then(|| Rc::new(Arena::new(self.devices[0].clone()))),
+            retired: Rc::default(),
+            comm: self.comm.alone(),
+        }
+    }
+
+    /// The same shards and ranks with the CPU for every device. Its memory is on no account.
+    pub fn on_cpus(&self) -> Self {
+        let on_cpu = |it: &Shard| Shard { rank: it.rank, identity: self.cpu.identity().clone() };
+        let pool = Pool { label: "cpu".into(), gpu: None, capacity: u64::MAX };
+        Self {
+            shards: self.shards.iter().map(on_cpu).collect(),
+            local: self.local.clone(),
+            devices: self.devices.iter().map(|_| Rc::new(self.cpu.another()) as _).collect(),
+            cpu: self.cpu.clone(),
+            ledger: Rc::new(Ledger::new(vec![pool], vec![0; self.shards.len()])),
+            transport: self.transport,
+            arena: None,
+            retired: Rc::default(),
+            comm: self.comm.again(),
+        }
+    }
+}
+
+impl MatrixStore {
+    /// A copy on `cpus`, which is the [`on_cpus`](Machine::on_cpus) of the matrix's `machine`. The
+    /// queued work must be done.
+    pub fn copied(&self, machine: &Machine, cpus: &Machine) -> Result<Self> {
+        let copy_part = |(local, part): (usize, &MatrixPart)| {
+            let copy = |buffer: &Buffer| -> Result<Buffer> {
+                let copy = Buffer::zeros(&cpus.devices[local], Space::Own, buffer.bytes())?;
+                // SAFETY: the two buffers have the same length, and the new one is on the host.
+                unsafe {
+                    let into =
+                        std::slice::from_raw_parts_mut(copy.address() as *mut u8, copy.bytes());
+                    if !into.is_empty() {
+                        machine.devices[local].download(buffer.address(), into)?;
+                    }
+                }
+                Ok(copy)
+            };
+            Ok(MatrixPart {
+                bands: part.bands.clone(),
+                values: copy(&part.values)?,
+                starts: copy(&part.starts)?,
+                columns: copy(&part.columns)?,
+                long_rows: None,
+                interior: part.interior.clone(),
+                exported: copy(&part.exported)?,
+                ..*part
+            })
+        };
+        let nothing = Need { name: "a matrix".into(), bytes: vec![0; cpus.shards.len()] };
+        Ok(Self {
+            id: fresh_id(),
+            partition: self.partition.clone(),
+            parts: self.parts.iter().enumerate().map(copy_part).collect::<Result<_>>()?,
+            messages: self.messages.clone(),
+            routes: Default::default(),
+            _reservation: cpus.ledger.reserve(nothing)?,
+            ..*self
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! Fields in files: arrays, pictures, dumps and checkpoints.
+
+mod checkpoint;
+mod dump;
+mod files;
+mod picture;
+mod slabs;
+
+pub use checkpoint::{Checkpoint, Saved};
+pub(crate) use slabs::SharedFile;

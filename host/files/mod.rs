@@ -1,0 +1,24 @@
+//! File formats, and fields in files. A format knows nothing of devices: its reader takes the range
+//! or the region that the caller wants.
+
+pub(crate) mod array;
+pub(crate) mod checkpoint;
+pub(crate) mod fields;
+pub(crate) mod frame;
+pub(crate) mod input;
+pub(crate) mod market;
+pub(crate) mod matrix;
+pub(crate) mod npy;
+pub(crate) mod picture;
+#[cfg(test)]
+pub(crate) mod samples;
+mod scipy;
+pub(crate) mod text;
+mod vti;
+
+use std::path::Path;
+
+/// Whether the name of `path` ends in `.extension`, in any letter case.
+pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
