@@ -9,5 +9,6 @@ pub mod multigrid;
 pub mod restarts;
 pub mod solvers;
 pub mod sparse;
+pub mod total;
 pub mod transfer;
 pub mod verdict;

@@ -1,6 +1,6 @@
 //! Copies of boxes and of listed points: the packing and unpacking of every exchange.
 //!
-//! These take addresses as integers, so only the executor may launch them.
+//! These take addresses as integers, so only a schedule may launch them.
 
 use kernweave_device::{Index, Pod, Zeroable, kernel};
 
@@ -72,13 +72,16 @@ pub unsafe fn copy_element(from: u64, to: u64, size: u64, align: u64) {
 pub fn copy_boxes(point: Index, boxes: &[BoxCopy], from: u64, to: u64, size: u64, align: u64) {
     let part = BoxCopy::find(boxes, point.get() as u64);
     let [source, target] = part.offsets(part.position(point.get() as u64));
-    // SAFETY: the executor made the boxes for the memory at these two addresses.
+    // SAFETY: the schedule made the boxes for the memory at these two addresses.
     unsafe { copy_element(from.wrapping_add(source), to.wrapping_add(target), size, align) }
 }
 
+/// Copies the points in `list` into `runs`, each of which takes consecutive ones from its `first` on.
 #[kernel]
-pub fn copy_listed(point: Index, list: &[u32], from: u64, to: u64, size: u64, align: u64) {
-    let (source, target) = (u64::from(list[point.get() as usize]), point.get() as u64);
-    // SAFETY: the list holds points of the field at `from`, and `to` has room for all of them.
-    unsafe { copy_element(from + source * size, to + target * size, size, align) }
+pub fn copy_listed(point: Index, list: &[u32], runs: &[BoxCopy], from: u64, size: u64, align: u64) {
+    let (source, point) = (u64::from(list[point.get() as usize]), point.get() as u64);
+    let run = BoxCopy::find(runs, point);
+    let target = run.to as u64 + (point - run.first) * size;
+    // SAFETY: the list holds points of the field at `from`, and each run has room for its own.
+    unsafe { copy_element(from + source * size, target, size, align) }
 }

@@ -21,7 +21,7 @@ pub use api::lines::launch_along;
 pub use api::ranks::*;
 pub use api::raw::*;
 pub use engine::check::Check;
-pub use engine::plan::Plan;
+pub use engine::schedule::Plan;
 pub use engine::store::{Digest, Transport};
 pub use error::{Error, Result};
 pub use files::fields::{Checkpoint, Saved};

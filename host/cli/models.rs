@@ -6,6 +6,7 @@ use kernweave_device::Float;
 
 use crate::api::field::{Boundary, Field, Layout, Scalar, World, launch};
 use crate::backend::disk::unreadable;
+use crate::engine::plan::Fusion;
 use crate::engine::store::{Need, Storage};
 use crate::error::{Error, Result};
 use crate::files::fields::{Checkpoint, Saved};
@@ -170,9 +171,10 @@ fn check_memory<T>(layout: &Layout, equation: Equation) -> Result<()> {
         Equation::Heat => ("next", 1),
         Equation::Wave => ("u_before", 1),
         // Without fusion, the slope is stored too.
-        Equation::Advect => {
-            ("its stages", Scheme::Rk4.stages() as u64 + u64::from(!layout.runtime.rules.fuse))
-        }
+        Equation::Advect => (
+            "its stages",
+            Scheme::Rk4.stages() as u64 + u64::from(layout.runtime.rules.fusion != Fusion::On),
+        ),
     };
     let one = Storage::bytes(&layout.partition, size_of::<T>(), 1);
     let needs = [("u", 1), others].map(|(name, count): (&str, u64)| Need {

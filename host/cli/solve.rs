@@ -125,11 +125,6 @@ impl Flags {
         }
     }
 
-    /// Iterations that hold all of the method's statements. The last skips some, so it does not count.
-    pub fn distinct_iterations(&self) -> u64 {
-        if self.method == Krylov::Gmres { self.restart as u64 + 1 } else { 2 }
-    }
-
     /// The words for the method and the preconditioner.
     pub fn words(&self) -> [String; 2] {
         [word(&self.method), word(&self.precond)]

@@ -114,18 +114,10 @@ impl<T: Float> System<'_, T> {
         }
         let bar = progress(&world, &mut solver, x.layout().points())?;
 
-        // Short solves compile the kernels and touch the memory, outside the timing. The very first
-        // is fused with what the set-up has left, so it has some kernels of its own.
-        let (solves, iterations) =
-            if compiles(&world) { (2, flags.distinct_iterations()) } else { (1, 1) };
-        solver.max_iterations(flags.max_iters.min(iterations));
-        for _ in 0..solves {
-            let _ = solver.attempt(x, self.a, self.b, self.m)?;
-            x.fill(T::ZERO);
-            world.sync()?;
-        }
+        solver.prepare(x, self.a, self.b, self.m)?;
+        world.sync()?;
         let start = Instant::now();
-        let _ = solver.max_iterations(flags.max_iters).attempt(x, self.a, self.b, self.m)?;
+        let _ = solver.attempt(x, self.a, self.b, self.m)?;
         let seconds = start.elapsed().as_secs_f64();
         bar.finish_and_clear();
         Ok((solver.report()?, seconds))

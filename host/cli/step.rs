@@ -164,14 +164,7 @@ fn run_in<T: Float>(world: &World, flags: &Flags, start: Start, json: bool) -> R
 
 /// Steps to the end and writes the checkpoints. Returns the time of the steps alone.
 fn advance<T: Float>(world: &World, model: &mut Model<T>, flags: &Flags) -> Result<Duration> {
-    if world.0.machine().is_resident() {
-        // A GPU compiles what is queued behind a closed gate, so the clock starts with that done.
-        // A field gets its halo when a stencil first reads it, so the first steps differ.
-        world.replay_at(1, std::panic::Location::caller(), &mut || {
-            crate::stop_if(world.scalar(1), 1);
-            (0..4).try_for_each(|_| model.step())
-        })?;
-    }
+    world.prepare(|| world.repeat(flags.steps - model.steps, || model.step()).map(drop))?;
     world.sync()?;
     // Several ranks would have to agree on where to pause, and a launcher hides the terminal.
     let bar =

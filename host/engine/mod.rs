@@ -3,4 +3,5 @@
 pub(crate) mod check;
 pub(crate) mod exec;
 pub(crate) mod plan;
+pub(crate) mod schedule;
 pub(crate) mod store;

@@ -177,7 +177,13 @@ impl Loan {
         let parts = parts.inspect_err(|error| machine.comm.fail(error))?;
         let pad = all.iter().map(|(_, pad, _)| *pad).min().expect("there is a rank");
         let geometry = FxBuildHasher.hash_one(Vec::from_iter(all.iter().map(|it| it.0)));
-        field.storage.replace(Some(Rc::new(Storage::borrowing(parts, pad, geometry, reservation))));
+        field.storage.replace(Some(Rc::new(Storage::borrowing(
+            parts,
+            field.element.width,
+            pad,
+            geometry,
+            reservation,
+        ))));
         field.tenure.set(Tenure::Borrowed);
         Ok(Self { layout: layout.clone(), field: field.clone(), frame })
     }
@@ -189,7 +195,7 @@ impl Loan {
             (self.field.stored(machine)?, &self.frame, partition.axes()[0]);
         let parts = storage.parts.iter().enumerate();
         for (local, part) in
-            parts.filter(|(_, part)| part.buffer.is_some() && storage.touched.get())
+            parts.filter(|(_, part)| part.buffer.is_some() && storage.state.get().is_touched)
         {
             let points = partition.box_of(machine.local.start + local);
             let gpu = memory::place_of_shard(machine, local).or(frame.place);

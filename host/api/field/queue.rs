@@ -10,11 +10,20 @@ use crate::engine::exec::{End, Ran};
 use crate::engine::plan::{
     Key, Object, Operand, Statement, Step, Stop, TripFinder, plan, with_zeros,
 };
+use crate::engine::schedule::Schedule;
 use crate::engine::store::{Cells, Slot, fresh_id};
 use crate::error::{Error, Result, Site};
 
 /// The queue runs when it holds this many statements.
 const FULL: usize = 256;
+
+/// What is done with a schedule.
+#[derive(Clone, Copy)]
+pub(crate) enum Doing {
+    Run,
+    /// All that a first run would do besides running.
+    Rehearse,
+}
 
 /// A stop in the queue, whose statement has its place among these as its code.
 #[derive(Clone, Copy)]
@@ -29,7 +38,7 @@ pub(super) struct Pending {
 pub(super) struct Queue {
     statements: RefCell<Vec<Statement>>,
     stops: RefCell<Vec<Pending>>,
-    /// New scalars whose statement may never run. A GPU's places are reused uncleared.
+    /// New scalars whose statement may never run. Their places are reused uncleared.
     doubtful: RefCell<Vec<Weak<Cells>>>,
     /// How the latest replayed loop has ended.
     pub last_loop: Cell<Option<End>>,
@@ -160,9 +169,9 @@ impl Runtime {
         self.zero_the_doubtful(&key);
         let ran = match statements.first().map(Statement::site) {
             Some(site) if !self.has_failed() => {
-                let steps = self.schedule(&key, statements);
+                let schedule = self.schedule(&key, statements);
                 statements.clear();
-                self.execute(&steps, site)
+                self.execute(&schedule, site, Doing::Run)
             }
             _ => Ran::default(),
         };
@@ -176,19 +185,20 @@ impl Runtime {
         &self,
         words: Vec<u64>,
         site: Site,
+        doing: Doing,
         record: impl FnOnce() -> Result<Option<Vec<Statement>>>,
     ) -> Result<Option<End>> {
         self.flush();
-        let mut steps = self.queue.schedules.borrow_mut().find(&words);
-        if let Some(statements) = steps.is_none().then(record).transpose()?.flatten() {
+        let mut schedule = self.queue.schedules.borrow_mut().find(&words);
+        if let Some(statements) = schedule.is_none().then(record).transpose()?.flatten() {
             // No scalar of theirs outlives them.
             self.queue.doubtful.borrow_mut().clear();
             self.flush();
             let mut key = Key::default();
             key.spell(&statements, Object::is_private);
-            steps = (!self.has_failed()).then(|| self.plan_anew(&key, statements, Some(words)));
+            schedule = (!self.has_failed()).then(|| self.plan_anew(&key, statements, Some(words)));
         }
-        let ran = steps.map(|steps| self.execute(&steps, site));
+        let ran = schedule.map(|schedule| self.execute(&schedule, site, doing));
         self.check().map(|()| ran.map(|ran| ran.last_loop.unwrap_or_default()))
     }
 
@@ -200,45 +210,51 @@ impl Runtime {
         }
     }
 
-    fn schedule(&self, key: &Key, statements: &mut Vec<Statement>) -> Rc<[Step]> {
-        if let Some(steps) = self.queue.schedules.borrow_mut().find(&key.words) {
-            return steps;
+    fn schedule(&self, key: &Key, statements: &mut Vec<Statement>) -> Rc<Schedule> {
+        if let Some(schedule) = self.queue.schedules.borrow_mut().find(&key.words) {
+            return schedule;
         }
         let recurs = self.queue.schedules.borrow_mut().recurs(key);
         self.plan_anew(key, statements.split_off(0), recurs.then(|| key.words.clone()))
     }
 
-    /// Plans the statements that `key` spells, and keeps the steps for whoever brings `words`.
+    /// Plans the statements that `key` spells, and keeps the schedule for whoever brings `words`.
     fn plan_anew(
         &self,
         key: &Key,
         statements: Vec<Statement>,
         words: Option<Vec<u64>>,
-    ) -> Rc<[Step]> {
+    ) -> Rc<Schedule> {
         let statements = with_zeros(statements, |field| key.is_private(field.id));
-        let steps: Rc<[Step]> =
-            plan(statements, self.rules.fuse, |field| key.is_dead(field.id)).into();
-        if self.exec.check_needs(&steps).is_err() {
-            self.shed_scratch();
-            // What does not repeat may fit after all, and otherwise fails as it allocates.
-            if self.trips.is_inside() || steps.iter().any(|step| matches!(step, Step::Loop(_))) {
-                self.keep(self.exec.check_needs(&steps));
-            }
-        }
+        let steps = plan(statements, self.rules.fusion, |field| key.is_dead(field.id));
+        let schedule = Rc::new(self.fitting(steps));
         if let Some(words) = words {
-            let evicted = self.queue.schedules.borrow_mut().keep(words, key, steps.clone());
+            let evicted = self.queue.schedules.borrow_mut().keep(words, key, schedule.clone());
             drop(evicted);
         }
-        steps
+        schedule
     }
 
-    fn execute(&self, steps: &[Step], site: Site) -> Ran {
+    /// The schedule of a plan, for which the world fails unless it has the memory.
+    pub(super) fn fitting(&self, plan: Vec<Step>) -> Schedule {
+        let schedule = Schedule::new(plan, self.machine());
+        if schedule.check_memory(self.machine()).is_err() {
+            self.shed_scratch();
+            self.keep(schedule.check_memory(self.machine()));
+        }
+        schedule
+    }
+
+    pub(super) fn execute(&self, schedule: &Schedule, site: Site, doing: Doing) -> Ran {
         if self.has_failed() {
             return Ran::default();
         }
         self.exec.place_in(self.trips.places());
         self.queue.is_running.set(true);
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.exec.run(steps, site)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| match doing {
+            Doing::Run => self.exec.run(schedule, site),
+            Doing::Rehearse => self.exec.rehearse(schedule, site).map(|()| Ran::default()),
+        }));
         self.queue.is_running.set(false);
         let outcome: Result<Ran> = outcome.unwrap_or_else(|panic| {
             self.note_panic();

@@ -6,9 +6,11 @@ use std::panic::{Location, RefUnwindSafe};
 use super::loops::{Body, FIRST_FAILURE, in_trip, outside_loops};
 use super::state::Lend;
 use super::trips::is_work;
-use super::{Ending, Outcome, Runtime, Scalar, World, stop_if};
+use super::{Doing, Ending, Outcome, Runtime, Scalar, World, stop_if};
+use crate::backend::comm::Call;
 use crate::engine::exec::End;
-use crate::engine::plan::{Key, Loop, Plan, Statement, Stop, plan, with_zeros};
+use crate::engine::plan::{Key, Loop, Statement, Step, Stop, plan, with_zeros};
+use crate::engine::schedule::{Plan, Schedule};
 use crate::engine::store::{Slot, fresh_id};
 use crate::error::{Error, Result, Site};
 
@@ -226,10 +228,20 @@ impl World {
     /// How the statements of `body` would run. They are not run, and each body in it is called once.
     #[track_caller]
     pub fn plan<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<Plan> {
-        let body: Body = &mut || body().into_result();
-        let recording = self.0.recordings.record(Purpose::Plan, Location::caller(), body)?;
-        self.0.check()?;
-        Ok(Plan::of(&plan(recording.statements, self.0.rules.fuse, |field| field.dropped.get())))
+        let steps = self.0.plan(Location::caller(), &mut || body().into_result())?;
+        Ok(Plan::of(&Schedule::new(steps, self.0.machine())))
+    }
+
+    /// Does all for the statements of `body` but run them: allocates their memory, compiles them for
+    /// the GPUs, and makes their graphs. So the time of a later run includes none of that. Each body
+    /// in it is called once, as by [`plan`](Self::plan). All ranks call it together.
+    #[track_caller]
+    pub fn prepare<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<()> {
+        let site = Location::caller();
+        self.0.settle(Call::new("prepare", site))?;
+        let steps = self.0.plan(site, &mut || body().into_result())?;
+        self.0.execute(&self.0.fitting(steps), site, Doing::Rehearse);
+        self.0.check()
     }
 }
 
@@ -247,6 +259,12 @@ impl Recording {
 }
 
 impl Runtime {
+    fn plan(&self, site: Site, body: Body) -> Result<Vec<Step>> {
+        let recording = self.recordings.record(Purpose::Plan, site, body)?;
+        self.check()?;
+        Ok(plan(recording.statements, self.rules.fusion, |field| field.dropped.get()))
+    }
+
     /// Whether statements go into a body, which runs later.
     pub fn is_recording(&self) -> bool {
         !self.recordings.open.borrow().is_empty()
@@ -294,6 +312,7 @@ impl Runtime {
     pub(crate) fn run_as_before<S>(
         &self,
         site: Site,
+        doing: Doing,
         subject: &mut S,
         settings: &[u64],
         sample: impl Fn(&mut S),
@@ -310,7 +329,7 @@ impl Runtime {
         let mut words = Key::of_body(&sample.statements, sample.start).words;
         words.extend(settings);
         drop(sample);
-        self.run_kept(words, site, || {
+        self.run_kept(words, site, doing, || {
             let recording = self.on_this_rank(|| once(&mut || record(subject)))?;
             Ok(recording.map(|recording| recording.statements))
         })

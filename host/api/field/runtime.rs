@@ -12,6 +12,7 @@ use super::trips::Trips;
 use crate::backend::comm::Call;
 use crate::engine::check::Inspector;
 use crate::engine::exec::Executor;
+use crate::engine::plan::Fusion;
 use crate::engine::store::{Cells, Element, Machine};
 use crate::error::{Error, Result, Site};
 
@@ -36,7 +37,7 @@ pub(crate) struct Runtime {
 /// The settings that outlast the start.
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
-    pub fuse: bool,
+    pub fusion: Fusion,
     /// A weight for each shard of the job.
     pub split: Option<Vec<u64>>,
     /// Where the program built the world.
@@ -74,7 +75,7 @@ impl Runtime {
             let own =
                 self.rules.split.as_ref().map(|all| all[self.machine().local.clone()].to_vec());
             let split = own.filter(|weights| weights.iter().any(|&weight| weight > 0));
-            let machine = self.machine().alone(inspector.needs_values());
+            let machine = self.machine().alone();
             let rules = Rules { split, is_local: true, ..self.rules };
             Rc::new(Self::new(Executor::new(machine, inspector), rules))
         };
@@ -153,7 +154,7 @@ impl Runtime {
     pub(super) fn new_scalar(&self, element: Element) -> Cells {
         Cells::holding(self.machine(), element, 1).unwrap_or_else(|error| {
             self.fail(error);
-            Cells::hosting(element, 1)
+            Cells::missing(element)
         })
     }
 

@@ -1,6 +1,6 @@
-//! Keeps the plans of statements that have come before, so that a loop's trips share one.
+//! Keeps the schedules of statements that have come before, so that a loop's trips share one.
 //!
-//! A kept plan runs with the scalars and scratch fields of the trip that it was made from. They are
+//! A kept one runs with the scalars and scratch fields of the trip that it was made from. They are
 //! private to it, so no program can tell.
 
 use std::hash::Hasher;
@@ -8,14 +8,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-use crate::engine::plan::{Key, Step};
+use crate::engine::plan::Key;
+use crate::engine::schedule::Schedule;
 
 const MOST_KEPT: usize = 32;
 const MOST_SEEN: usize = 4096;
 
-struct Schedule {
+struct Kept {
     words: Vec<u64>,
-    steps: Rc<[Step]>,
+    schedule: Rc<Schedule>,
     /// The program's fields, tables and matrices that it keeps in memory.
     holds: Vec<u64>,
     has_scratch: bool,
@@ -23,12 +24,12 @@ struct Schedule {
 
 /// What has been taken out. Dropping it can drop a user's closure, so no borrow may be held then.
 #[must_use]
-pub(super) struct Evicted(#[expect(dead_code, reason = "it is only dropped")] Vec<Schedule>);
+pub(super) struct Evicted(#[expect(dead_code, reason = "it is only dropped")] Vec<Kept>);
 
 #[derive(Default)]
 pub(super) struct Schedules {
     /// The one used last comes last.
-    kept: Vec<Schedule>,
+    kept: Vec<Kept>,
     /// The hashes of keys that have come once. Most never come again.
     seen: FxHashSet<u64>,
     /// At least all that the kept ones hold.
@@ -36,10 +37,10 @@ pub(super) struct Schedules {
 }
 
 impl Schedules {
-    pub fn find(&mut self, words: &[u64]) -> Option<Rc<[Step]>> {
-        let place = self.kept.iter().rposition(|schedule| schedule.words == words)?;
+    pub fn find(&mut self, words: &[u64]) -> Option<Rc<Schedule>> {
+        let place = self.kept.iter().rposition(|kept| kept.words == words)?;
         self.kept[place..].rotate_left(1);
-        self.kept.last().map(|schedule| schedule.steps.clone())
+        self.kept.last().map(|kept| kept.schedule.clone())
     }
 
     /// Notes a key that has no schedule, and returns whether it has come before.
@@ -50,14 +51,14 @@ impl Schedules {
         !key.has_host_code && !self.seen.insert(key.finish())
     }
 
-    /// Keeps the `steps` of the statements that are spelt in `of`, for whoever brings `words`.
-    pub fn keep(&mut self, words: Vec<u64>, of: &Key, steps: Rc<[Step]>) -> Evicted {
+    /// Keeps the `schedule` of the statements that are spelt in `of`, for whoever brings `words`.
+    pub fn keep(&mut self, words: Vec<u64>, of: &Key, schedule: Rc<Schedule>) -> Evicted {
         let large = || of.objects.iter().filter(|object| object.is_large);
         let holds: Vec<_> =
             large().filter(|object| !object.is_private()).map(|object| object.id).collect();
         let has_scratch = large().any(|object| object.is_field && object.is_private());
         self.held.extend(&holds);
-        self.kept.push(Schedule { words, steps, holds, has_scratch });
+        self.kept.push(Kept { words, schedule, holds, has_scratch });
         let surplus = self.kept.len().saturating_sub(MOST_KEPT);
         Evicted(self.kept.drain(..surplus).collect())
     }
@@ -67,11 +68,11 @@ impl Schedules {
         if !self.held.remove(&id) {
             return Evicted(Vec::new());
         }
-        Evicted(self.kept.extract_if(.., |schedule| schedule.holds.contains(&id)).collect())
+        Evicted(self.kept.extract_if(.., |kept| kept.holds.contains(&id)).collect())
     }
 
     /// Frees the memory of scratch fields.
     pub fn shed(&mut self) -> Evicted {
-        Evicted(self.kept.extract_if(.., |schedule| schedule.has_scratch).collect())
+        Evicted(self.kept.extract_if(.., |kept| kept.has_scratch).collect())
     }
 }

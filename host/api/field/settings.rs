@@ -13,6 +13,7 @@ use crate::backend::comm::{Call, Comm, Host, Options};
 use crate::backend::disk::warn;
 use crate::engine::check::{Check, Inspector, Wishes};
 use crate::engine::exec::Executor;
+use crate::engine::plan::Fusion;
 use crate::engine::store::{Choice, Machine, Transport};
 use crate::error::{Error, Result, Site};
 
@@ -128,18 +129,24 @@ impl Builder {
         let split = self.split.filter(|weights| !weights.is_empty());
         let split = split.map(|weights| whole_weights(&weights, machine.shards.len()));
         let split = machine.comm.agree(call, split.transpose())?;
-        let fuse = self.fuse.unwrap_or(true) && !self.wishes.needs_values();
+        let fuse = self.fuse.unwrap_or(true);
         let all = machine.comm.all_gather(call, &(fuse, split.clone(), self.wishes.switches()))?;
         if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
             let cause = "have different settings for the split, fusion, checks, records or traces";
             return Err(Error::Input(format!("ranks 0 and {rank} {cause}")));
         }
         let inspector = Inspector::open(&self.wishes, &mut machine, call)?;
-        let rules = Rules { fuse, split, site: call.site, is_local: false };
+        let fusion = match (fuse, inspector.needs_values()) {
+            (true, false) => Fusion::On,
+            (true, true) if inspector.cpu => Fusion::Checked,
+            _ => Fusion::Off,
+        };
+        let rules = Rules { fusion, split, site: call.site, is_local: false };
         Ok(World(Rc::new(Runtime::new(Executor::new(machine, inspector), rules))))
     }
 
     /// Joins the other ranks under the deadline, for a command that needs no device and no log.
+    #[cfg(feature = "cli")]
     pub(crate) fn join(mut self, site: Site) -> Result<Comm> {
         // The deadline is read first, and no other setting matters.
         let _ = self.fill_from_environment();
@@ -193,13 +200,7 @@ impl Builder {
         }
         let devices = self.devices.as_deref().map(device_list).transpose()?;
         let (threads, memory, transport) = (self.threads, self.memory, self.transport);
-        Ok(Choice {
-            devices,
-            threads,
-            memory,
-            transport: transport.unwrap_or_default(),
-            hosted: self.wishes.needs_values(),
-        })
+        Ok(Choice { devices, threads, memory, transport: transport.unwrap_or_default() })
     }
 }
 

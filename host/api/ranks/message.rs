@@ -18,6 +18,16 @@ pub trait Message {
     fn count(&self) -> usize;
 
     #[doc(hidden)]
+    fn field(&self) -> Option<&Field<Self::Element>> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn field_mut(&mut self) -> Option<&mut Field<Self::Element>> {
+        None
+    }
+
+    #[doc(hidden)]
     fn with_values<R>(
         &self,
         site: Site,
@@ -66,6 +76,14 @@ impl<T: Pod> Message for Field<T> {
 
     fn count(&self) -> usize {
         self.layout().points()
+    }
+
+    fn field(&self) -> Option<&Self> {
+        Some(self)
+    }
+
+    fn field_mut(&mut self) -> Option<&mut Self> {
+        Some(self)
     }
 
     fn with_values<R>(&self, site: Site, look: impl FnOnce(&[T]) -> Result<R>) -> Result<R> {

@@ -1,5 +1,6 @@
 //! What a program does rank by rank: its own messages, its own code under the deadline, its log.
 
+mod devices;
 mod message;
 mod region;
 
@@ -15,9 +16,9 @@ pub use region::Region;
 
 use crate::api::field::World;
 use crate::backend::comm::{Call, Comm, Detail};
-use crate::backend::device::Total;
 use crate::engine::check::{Kind, Span};
 use crate::error::{Error, Result};
+use crate::gpu_kernels::total::Total;
 
 /// Some ranks of a job, numbered from 0, and the program's own messages between them.
 ///
@@ -119,6 +120,9 @@ impl Ranks {
     pub fn broadcast<M: Message + ?Sized>(&self, data: &mut M, root: usize) -> Result<()> {
         let call = self.call::<M::Element>("broadcast", data.count())?;
         let _span = self.span(call);
+        if self.broadcast_on_gpus(call, data, root)? {
+            return Ok(());
+        }
         let send =
             |values: &[_]| self.comm().broadcast(call, root, &mut Vec::from(bytes_of(values)));
         if self.rank() == root {
@@ -176,12 +180,15 @@ impl Ranks {
         from: usize,
     ) -> Result<()> {
         let _span = self.span(call);
-        data.with_values(call.site, |data| {
-            into.overwrite(call.site, |into| {
+        let [has_sent, has_received] = self.trade_on_gpus(call, data, to, into, from)?;
+        let mut trade = |data: &[T]| {
+            let fill = |into: &mut [T]| {
                 let into = bytemuck::cast_slice_mut(into);
                 self.comm().send_receive(call, bytes_of(data), to, into, from)
-            })
-        })
+            };
+            if has_received { fill(&mut []) } else { into.overwrite(call.site, fill) }
+        };
+        if has_sent { trade(&[]) } else { data.with_values(call.site, trade) }
     }
 
     fn span(&self, call: Call) -> Option<Span> {

@@ -32,7 +32,7 @@ impl Call {
 
     /// A hash of what is asked for, wherever it is asked.
     #[inline]
-    pub(super) fn signature(&self) -> u64 {
+    pub fn signature(&self) -> u64 {
         let Detail { layout, count, element } = self.detail;
         mix_text(mix_text(mix(mix(1, layout), count), self.name), element)
     }
@@ -40,7 +40,7 @@ impl Call {
     /// The signature with the source line, which alone tells a skipped reduction from the next.
     /// Folders are left out, since ranks may run builds from different ones.
     #[inline]
-    pub(super) fn signature_here(&self) -> u64 {
+    pub fn signature_here(&self) -> u64 {
         let file = self.site.file().bytes().rev().take_while(|&byte| byte != b'/').take(8);
         let file = file.fold(0, |word, byte| word << 8 | u64::from(byte));
         mix(mix(self.signature(), file), self.site.line().into())

@@ -8,10 +8,18 @@ use std::ffi::{c_int, c_void};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::gpu_kernels::total::Total;
+
 /// A record that ranks can reduce.
 pub(crate) trait Merge: Pod {
     /// Must be commutative and associative, and must not panic.
     fn merge(&mut self, other: &Self);
+}
+
+impl Merge for Total {
+    fn merge(&mut self, other: &Self) {
+        self.add(other);
+    }
 }
 
 /// The most bytes of records in a frame. With MPI's header it stays under the usual eager limit.

@@ -13,7 +13,7 @@ use super::collective::{Kind, Most};
 use super::state::{Need, Place};
 use super::wait::Awaited;
 use super::watch::{GRACE, Region, Watch, Watchdog, lock, say};
-use super::{Call, Comm, Options, launcher, wire};
+use super::{Call, Comm, Options, launcher, release, wire};
 use crate::error::{Error, Result, Site};
 
 /// What is left to do when the process exits.
@@ -179,6 +179,7 @@ pub(super) fn force_end(code: u8) -> ! {
 
 fn abort(code: u8) {
     IS_ENDING.store(true, SeqCst);
+    release::all();
     if HAS_PEERS.load(SeqCst) {
         thread::sleep(FORWARDING);
         wire::abort(code);
@@ -187,13 +188,19 @@ fn abort(code: u8) {
 
 /// Ends this process at once, from any thread. Exit handlers could wait for the stuck one.
 pub(super) fn end_process(code: u8) -> ! {
+    release::all();
     signal_hook::low_level::exit(code.into())
 }
 
+static EXIT_HOOK: Once = Once::new();
+
+pub(super) fn shuts_down_at_exit() -> bool {
+    EXIT_HOOK.is_completed()
+}
+
 fn hook_exit() {
-    static ONCE: Once = Once::new();
     // SAFETY: the handler is a plain function that lives as long as the library's code.
-    ONCE.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    EXIT_HOOK.call_once(|| _ = unsafe { libc::atexit(at_exit) });
 }
 
 /// Rust's own thread handles are gone by the time that exit handlers run.
@@ -215,6 +222,7 @@ extern "C" fn at_exit() {
             comm.shut_down(Call::new("the exit of the process that started the job", site));
         }
     }
+    release::all();
     let mut duties = lock(&DUTIES);
     if let Some(code) = duties.exit_code {
         force_end(code);

@@ -13,7 +13,9 @@ mod launcher;
 mod leave;
 mod lockstep;
 mod message;
+mod neighbours;
 mod probe;
+mod release;
 mod report;
 mod roll_call;
 mod start;
@@ -27,7 +29,7 @@ mod wire;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +37,8 @@ pub(crate) use call::{Call, Detail};
 pub(crate) use frame::Merge;
 pub(crate) use leave::has_failed;
 pub(crate) use message::Request;
+pub(crate) use neighbours::Neighbours;
+pub(crate) use release::Release;
 pub(crate) use wait::Waited;
 pub(crate) use watch::{Region, lock, note_progress, say};
 
@@ -96,6 +100,7 @@ struct Job {
     /// For each communicator's id, how many collectives this rank has entered.
     entered: RefCell<Vec<(u64, u64)>>,
     ledger: RefCell<probe::Ledger>,
+    neighbours: RefCell<Weak<Neighbours>>,
     observer: OnceCell<Box<dyn Fn(Waited)>>,
     /// Whether this node has more ranks than cores, so that spinning only delays the others.
     crowded: Cell<bool>,

@@ -61,6 +61,7 @@ impl Comm {
             ledger: RefCell::default(),
             observer: OnceCell::new(),
             crowded: Cell::new(false),
+            neighbours: RefCell::default(),
             is_watched: Cell::new(true),
             closed: Cell::new(false),
         };

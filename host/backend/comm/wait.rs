@@ -1,11 +1,12 @@
 //! The one loop in which a rank waits, for other ranks or for a device.
 
+use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::probe::{Lane, Prober};
 use super::state::{Cause, Need, Wait};
-use super::{Call, Comm, Job};
+use super::{Call, Comm, Job, Neighbours};
 use crate::error::Result;
 
 /// The tests with which a wait starts, unless a timeline wants to know its length.
@@ -41,17 +42,28 @@ pub(crate) struct Waited {
 }
 
 struct Device<'a> {
+    job: &'a Job,
+    /// The ranks whose GPUs the device may be waiting for.
+    neighbours: Option<Rc<Neighbours>>,
     what: &'a dyn Fn() -> String,
     ready: &'a mut dyn FnMut() -> Result<bool>,
 }
 
 impl Awaited for Device<'_> {
     fn is_done(&mut self) -> Result<bool> {
-        (self.ready)()
+        let is_ready = (self.ready)()?;
+        let is_sound =
+            self.neighbours.as_ref().map_or(Ok(true), |others| others.check(self.job))?;
+        Ok(is_ready && is_sound)
     }
 
     fn need(&self) -> (Need, String) {
-        (Need::Device { what: (self.what)() }, String::new())
+        let peers = self.neighbours.as_ref().map(|others| others.awaited());
+        let need = match peers.filter(|peers| !peers.is_empty()) {
+            Some(peers) => Need::Messages { peers },
+            None => Need::Device { what: (self.what)() },
+        };
+        (need, String::new())
     }
 }
 
@@ -65,7 +77,8 @@ impl Comm {
         what: &dyn Fn() -> String,
         ready: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<()> {
-        let time = self.job.wait(&call, &mut Device { what, ready })?;
+        let neighbours = self.job.neighbours.borrow().upgrade();
+        let time = self.job.wait(&call, &mut Device { job: &self.job, neighbours, what, ready })?;
         self.job.report(&call, false, time);
         Ok(())
     }
@@ -79,6 +92,9 @@ impl Job {
         let entry = entered.iter_mut().find(|(id, _)| *id == group);
         let (_, count) = entry.expect("a communicator is listed until it is dropped");
         *count += 1;
+        if let Some(neighbours) = self.neighbours.borrow().upgrade() {
+            neighbours.note_collective(group, *count);
+        }
         *count
     }
 

@@ -10,27 +10,28 @@ mod cuda;
 #[cfg(feature = "cuda")]
 mod ptx;
 mod routine;
-mod total;
 
-use kernweave_device::abi::Accumulator;
+use std::any::Any;
+use std::rc::Rc;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use cpu::{Cpu, catch_panic};
+pub(crate) use cpu::Cpu;
+#[cfg(feature = "cli")]
+pub(crate) use cuda::missing_gpu_hint;
 pub(crate) use cuda::{copy_foreign, gpu_holding, is_stream_idle};
-pub(crate) use cuda::{gpu_count, missing_gpu_hint, open_gpu};
+pub(crate) use cuda::{gpu_count, open_gpus};
 pub(crate) use routine::*;
-pub(crate) use total::Total;
 
 use crate::error::Result;
 
-/// A point in a device's queue. It stays meaningful until many later marks have been set.
+/// A point in the GPUs' queue. It stays meaningful until many later marks have been set.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU has a queue"))]
 pub(crate) struct Mark(pub usize);
 
 /// A time on a GPU's clock, which only that GPU can read.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU has a clock"))]
-pub(crate) struct Stamp(Box<dyn std::any::Any>);
+pub(crate) struct Stamp(Rc<dyn Any>);
 
 /// A copy between two addresses.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +46,7 @@ pub(crate) struct Span {
 pub(crate) enum Space {
     /// Where its kernels work.
     Own,
-    /// Host memory that it can copy to and from while it works.
+    /// Host memory that its kernels and copies reach too.
     Staging,
 }
 
@@ -81,50 +82,81 @@ pub(crate) trait Device {
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()>;
     /// Copies to host memory. The caller has waited for the queue, so this ends soon.
     unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()>;
-    /// Queues a copy between this device's own or staging memory.
-    unsafe fn copy(&self, span: Span) -> Result<()>;
 
+    /// Makes the code of a launch, so that running it need not.
+    fn compile(&self, _: &Launch) -> Result<()> {
+        Ok(())
+    }
+    /// The CPU runs it now. A GPU adds it to its [`Queue`].
     unsafe fn launch(&self, launch: &Launch) -> Result<()>;
-    /// The reductions that a finished launch left for the host.
-    fn collect(&self, part: usize) -> [Accumulator; MAX_REDUCTIONS];
-
-    /// Starts all queued work, and marks its end.
-    fn mark(&self) -> Result<Mark>;
-    fn reached(&self, mark: Mark) -> Result<bool>;
+    /// Opens a gate for the launches from here on.
+    unsafe fn open(&self, gate: Gate);
 }
 
 /// The parts of a [`Device`] that have no meaning on the CPU.
+///
+/// A flag is a word of host memory. Its low half is a signal. While its high half is not 0, nothing
+/// waits for it.
 pub(crate) trait Gpu {
-    /// Makes later work wait for a mark of any GPU in this process.
-    fn wait(&self, mark: Mark) -> Result<()>;
-    /// Copies between GPUs beside the queue, once the marks are reached.
-    unsafe fn copy_beside(&self, after: &[Mark], span: Span) -> Result<Mark>;
-    /// The names of the kernels that may still be running.
-    fn unfinished(&self) -> String;
+    fn queue(&self) -> &dyn Queue;
+    /// Whether its kernels can write the memory of a GPU with this name.
+    fn reaches(&self, name: &str) -> bool;
 
-    /// Starts all queued work, and notes the time at which it ends.
+    /// Queues a copy between its own or staging memory.
+    unsafe fn copy(&self, span: Span);
+    /// Queues the setting of flags, which follows all that the work before it has written.
+    unsafe fn signal(&self, flags: &[u64]);
+    /// Makes later work wait for all of these flags, and then clears them.
+    unsafe fn wait_for(&self, flags: &[u64]);
+    /// Lets flags lie in `bytes` of host memory. The result keeps `owner` for as long as they may.
+    unsafe fn register(
+        &self,
+        address: u64,
+        bytes: usize,
+        owner: Rc<dyn Any>,
+    ) -> Result<Box<dyn Any>>;
+
+    /// Queues a look at the clock.
     fn stamp(&self) -> Result<Stamp>;
     /// The time between two stamps that have been reached.
     fn seconds(&self, from: &Stamp, to: &Stamp) -> Result<f64>;
 
     /// A handle by which another process on this node can reach an allocation.
     fn export(&self, address: u64) -> Result<[u64; 8]>;
-    fn import(&self, handle: &[u64]) -> Result<u64>;
-    unsafe fn close_import(&self, address: u64);
+    /// The address of another process's allocation, and what keeps it mapped.
+    fn import(&self, handle: [u64; 8]) -> Result<(u64, Box<dyn Any>)>;
 
-    /// If the gate is closed, how many stops had run by then, modulo 2^32.
-    fn closed_at(&self) -> Option<u32>;
-    /// Opens the gate for the work queued from now on.
-    fn open_gate(&self) -> Result<()>;
-
-    /// Queues an entry of a PTX module from elsewhere.
+    /// Starts an entry of a PTX module from elsewhere, after all queued work.
     unsafe fn launch_foreign(&self, entry: &Foreign, args: &[Vec<u64>], shape: Shape)
     -> Result<()>;
+}
+
+/// The work for all GPU shards of a rank that has not been started yet. What is started together
+/// follows all that was started before, on all shards.
+pub(crate) trait Queue {
+    /// Notes how far each shard's work has come.
+    fn arrive(&self);
+    /// Makes each shard's later work wait until all have come that far.
+    fn join(&self);
+
+    fn start(&self) -> Result<()>;
+    /// Starts work that waits for flags, while `host` sets them. That must set or release them all.
+    fn start_beside(&self, host: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+    /// Makes a graph of the work for the next time that it comes, and drops the work.
+    fn rehearse(&self) -> Result<()>;
+
+    /// Starts the work, and marks its end.
+    fn mark(&self) -> Result<Mark>;
+    fn reached(&self, mark: Mark) -> Result<bool>;
+    /// Fails if some work has.
+    fn check(&self) -> Result<()>;
+    /// Words for the kernels that may still be running.
+    fn unfinished(&self) -> String;
 }
 
 /// An entry in PTX that another compiler made.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Foreign {
-    pub ptx: std::rc::Rc<str>,
+    pub ptx: Rc<str>,
     pub entry: String,
 }

@@ -1,6 +1,5 @@
 //! Stands in for the CUDA back end in a build without it.
 
-use std::path::Path;
 use std::rc::Rc;
 
 use super::{Device, Span};
@@ -13,12 +12,19 @@ pub(crate) fn gpu_count() -> usize {
 }
 
 /// What to tell a user whose machine has a GPU that the program cannot use.
+#[cfg(feature = "cli")]
 pub(crate) fn missing_gpu_hint() -> Option<String> {
-    Path::new("/dev/nvidiactl").exists().then(|| format!("this machine has a GPU, but {HOW}"))
+    std::path::Path::new("/dev/nvidiactl")
+        .exists()
+        .then(|| format!("this machine has a GPU, but {HOW}"))
 }
 
-pub(crate) fn open_gpu(ordinal: usize) -> Result<Rc<dyn Device>> {
-    Err(Error::Input(format!("cannot use gpu{ordinal}: {HOW}")))
+fn refusal(ordinal: usize) -> Error {
+    Error::Input(format!("cannot use gpu{ordinal}: {HOW}"))
+}
+
+pub(crate) fn open_gpus(ordinals: &[usize]) -> Result<Vec<Rc<dyn Device>>> {
+    ordinals.iter().map(|&ordinal| Err(refusal(ordinal))).collect()
 }
 
 pub(crate) fn gpu_holding(_address: u64) -> Option<usize> {
@@ -26,9 +32,9 @@ pub(crate) fn gpu_holding(_address: u64) -> Option<usize> {
 }
 
 pub(crate) unsafe fn is_stream_idle(ordinal: usize, _stream: usize) -> Result<bool> {
-    open_gpu(ordinal).map(|_| true)
+    Err(refusal(ordinal))
 }
 
 pub(crate) unsafe fn copy_foreign(ordinal: usize, _: Span) -> Result<()> {
-    open_gpu(ordinal).map(drop)
+    Err(refusal(ordinal))
 }

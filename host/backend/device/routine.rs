@@ -3,17 +3,17 @@
 //! A [`Routine`] is structure alone, so compiled code is cached by it. Addresses, constants and
 //! extents come with each [`Launch`].
 
+use std::any::Any;
+use std::cell::OnceCell;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::rc::Rc;
 
 use kernweave_device::Kernel;
 use kernweave_device::abi::{self, Args, Codec, Kind, Outputs, Source};
 
-/// The most reductions in one routine.
-pub(crate) const MAX_REDUCTIONS: usize = 8;
-/// The most launches that one pass over a shard is split into.
-pub(crate) const MAX_PARTS: usize = 8;
+use crate::gpu_kernels::total::MAX_REDUCTIONS;
 
 /// Runs a kernel on consecutive points; see [`abi::run`].
 pub(crate) type Native = unsafe fn(words: *const u64, count: usize);
@@ -145,7 +145,7 @@ pub(crate) enum Var {
     Format,
     /// A stride, which is compiled into the code for a large box.
     Stride,
-    /// A scalar in a GPU's memory. Its word is the address.
+    /// A scalar in the shard's memory. Its word is the address.
     Scalar(Width),
     /// A reduction. Writing it adds a term.
     Terms(Codec, Width),
@@ -197,7 +197,7 @@ pub(crate) struct Call {
     pub outputs: Vec<usize>,
 }
 
-/// A step that one GPU thread takes after the whole pass.
+/// A step that one thread takes after the whole pass.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Tail {
     Call(Call),
@@ -210,12 +210,15 @@ pub(crate) enum Tail {
     Stop(usize),
 }
 
-/// A pass and its tail. Reductions that the tail does not finish are left for the host to collect.
+/// A pass, a tail, or both. Between several shards a pass publishes its reductions, and a routine of
+/// its own gathers them for the tail.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Routine {
     pub vars: Vec<Var>,
     pub calls: Vec<Call>,
     pub tail: Vec<Tail>,
+    /// The variable with the last words of `publish` for a pass, or the first of `gather` for a tail.
+    pub shares: Option<usize>,
 }
 
 impl Routine {
@@ -223,7 +226,7 @@ impl Routine {
     pub fn single(code: Code, vars: Vec<Var>) -> Self {
         let inputs = (0..vars.len()).map(Input::Words).collect();
         let calls = vec![Call { code: Some(code), inputs, outputs: Vec::new() }];
-        Self { vars, calls, tail: Vec::new() }
+        Self { vars, calls, ..Self::default() }
     }
 
     /// The place of each variable's first word, and then the count of all.
@@ -254,7 +257,7 @@ impl Routine {
                 names.push(name);
             }
         }
-        names.join("+")
+        if names.is_empty() { "scalars".into() } else { names.join("+") }
     }
 }
 
@@ -267,11 +270,37 @@ pub(crate) enum Shape {
     Threads { blocks: [u32; 3], threads: [u32; 3], shared_bytes: u32 },
 }
 
-/// One run of a routine.
-pub(crate) struct Launch<'a> {
-    pub routine: &'a std::rc::Rc<Routine>,
-    pub words: &'a [u64],
+/// The addresses by which a shard skips the launches that follow a stop.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gate {
+    /// In the shard's own memory: 32 bits that are not 0 while the gate is closed, 32 that count
+    /// the stops that have run, and then room in which the blocks of a launch meet.
+    pub control: u64,
+    /// A word that the host can read. A stop that fires writes [`CLOSED`](Self::CLOSED) plus the
+    /// count there.
+    pub report: u64,
+}
+
+impl Gate {
+    pub const CLOSED: u64 = 1 << 32;
+    /// Where the blocks' bins start.
+    pub const BINS: usize = 128;
+    pub const CONTROL_BYTES: usize = Self::BINS + MAX_REDUCTIONS * size_of::<abi::fold::Bins>();
+}
+
+/// A routine with its words, which one shard can run any number of times.
+pub(crate) struct Launch {
+    pub routine: Rc<Routine>,
+    pub words: Vec<u64>,
     pub shape: Shape,
-    /// Which of the [`MAX_PARTS`] sets of accumulators takes the reductions.
-    pub part: usize,
+    pub gate: Gate,
+    /// What its device has made of it.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU compiles"))]
+    pub compiled: OnceCell<Box<dyn Any>>,
+}
+
+impl Launch {
+    pub fn new(routine: Rc<Routine>, words: Vec<u64>, shape: Shape, gate: Gate) -> Self {
+        Self { routine, words, shape, gate, compiled: OnceCell::new() }
+    }
 }

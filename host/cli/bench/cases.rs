@@ -83,15 +83,19 @@ impl<'a, T: Float> Bench<'a, T> {
         let (machine, x) = (self.world.0.machine(), self.vector(self.len)?);
         let mut y = x.zeros_like()?;
         let (mut best, bytes) = self.statements(|| y.set(&x))?;
-        if machine.is_resident() {
+        if let Some((_, gpu)) = machine.gpus().next().filter(|_| machine.shards.len() == 1) {
             let address = |field: &Field<T>| {
                 field.cell().stored(machine).map(|it| it.parts[0].address([0; 3]))
             };
             let span =
                 Span { from: address(&x)?, to: address(&y)?, bytes: self.len * size_of::<T>() };
-            // SAFETY: both fields hold this many bytes, and outlast the timing.
-            let copies =
-                |turns| (0..turns).try_for_each(|_| unsafe { machine.devices[0].copy(span) });
+            let copies = |turns| {
+                (0..turns).try_for_each(|_| {
+                    // SAFETY: both fields hold this many bytes, and outlast the timing.
+                    unsafe { gpu.copy(span) };
+                    gpu.queue().start()
+                })
+            };
             best = best.min(per_turn(self.world, self.budget, copies)?);
         }
         Ok(bytes as f64 / best)

@@ -52,11 +52,6 @@ impl Wishes {
         self.checks.iter().flatten().any(|&wanted| wanted == check)
     }
 
-    /// Whether the host must see the results of each statement, so that none may be fused.
-    pub fn needs_values(&self) -> bool {
-        self.has(Check::Cpu) || self.has(Check::Finite) || self.record.is_some()
-    }
-
     /// What all ranks must agree on.
     pub fn switches(&self) -> [bool; 4] {
         [self.has(Check::Cpu), self.has(Check::Finite), self.record.is_some(), self.trace.is_some()]
@@ -90,6 +85,7 @@ impl Inspector {
         Self { record: None, timeline: self.timeline.clone(), ..*self }
     }
 
+    /// Whether the host must see the results of each statement.
     pub fn needs_values(&self) -> bool {
         self.cpu || self.finite || self.record.is_some()
     }

@@ -30,7 +30,7 @@ fn foreign(pass: &Pass) -> Option<&str> {
 /// A group as the ring of latest operations shows it.
 #[inline]
 pub(crate) fn call_of(group: &Group) -> Call {
-    Call::new(group.name.get_or_init(|| lasting_name(group)), group.site)
+    Call::new(lasting_name(group), group.site)
 }
 
 /// Its kernels, and those of its tail that the program wrote. Each name is made once.

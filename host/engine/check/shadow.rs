@@ -1,49 +1,52 @@
-//! A statement with copies of its operands on the CPU, and the comparison of the two runs.
+//! Statements with copies of their operands, and the comparison of the two runs.
 //!
-//! The copies are cut like the originals, so the CPU also makes its own halos and reductions. They
-//! are made anew for each statement, so a difference within a tolerance never adds up.
+//! The copies are cut like the originals, so their run makes its own halos and reductions. They are
+//! made anew for each statement, so a difference within a tolerance never adds up.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 
-use kernweave_device::abi::Role;
-
-use super::Subject;
-use super::finding::{Likeness, Search, show};
+use super::finding::{Finding, Likeness, Search, show};
 use super::subject::bytes_of;
-use crate::engine::plan::{After, Apply, Boundaries, Group, Halo, Operand, Pass, Step, Transfer};
+use super::{Subject, call_of};
+use crate::backend::comm::Call;
+use crate::engine::plan::{After, Apply, Boundaries, Group, Halo, Operand, Pass, Stop, Transfer};
 use crate::engine::store::{Cells, FieldCell, Machine, MatrixStore, Slot, Storage};
 use crate::error::{Error, Result, Site, line_of};
 
+/// Originals and their copies.
+type Pairs<T> = Vec<[Rc<T>; 2]>;
+
 pub(crate) struct Shadow<'a> {
     real: &'a Machine,
-    cpu: &'a Machine,
-    /// Each copy with its original's id.
-    fields: Vec<(u64, Rc<FieldCell>)>,
-    matrices: Vec<(u64, Rc<MatrixStore>)>,
-    /// Where the CPU's reductions go.
-    results: Vec<Slot>,
+    /// Where the copies are: on the CPU, or on the same machine.
+    other: &'a Machine,
+    fields: Pairs<FieldCell>,
+    cells: Pairs<Cells>,
+    matrices: Pairs<MatrixStore>,
     likeness: Likeness,
 }
 
 impl<'a> Shadow<'a> {
-    pub fn new(real: &'a Machine, cpu: &'a Machine) -> Self {
-        let (fields, matrices, results) = Default::default();
-        Self { real, cpu, fields, matrices, results, likeness: Likeness::Bits }
+    /// The queued work must be done whenever it makes or compares copies.
+    pub fn new(real: &'a Machine, other: &'a Machine) -> Self {
+        let likeness = Likeness::Bits;
+        Self { real, other, fields: Vec::new(), cells: Vec::new(), matrices: Vec::new(), likeness }
     }
 
-    /// The step for the CPU, unless it has none to compare. The queued work must be done.
-    pub fn of(&mut self, step: &Step) -> Result<Option<Step>> {
-        let pass = match step {
-            Step::Transfer(transfer) => {
-                let (from, to) = (self.field(&transfer.from)?, self.field(&transfer.to)?);
-                return Ok(Some(Step::Transfer(Transfer { from, to, ..*transfer })));
-            }
-            Step::Group(Group { passes, .. }) if !passes.is_empty() => &passes[0],
-            _ => return Ok(None),
-        };
-        if let Some(raw) = &pass.raw {
+    pub fn transfer(&mut self, transfer: &Transfer) -> Result<Transfer> {
+        Ok(Transfer {
+            from: self.field(&transfer.from)?,
+            to: self.field(&transfer.to)?,
+            ..*transfer
+        })
+    }
+
+    /// The group of one statement, unless the CPU cannot run it.
+    pub fn for_the_cpu(&mut self, group: &Group) -> Result<Option<Group>> {
+        if let Some(pass @ Pass { raw: Some(raw), .. }) = group.passes.first() {
             if raw.twin.is_none() {
                 warn_of_missing_twin(self.real, pass);
                 return Ok(None);
@@ -51,19 +54,39 @@ impl<'a> Shadow<'a> {
                 self.likeness = Likeness::Within { relative: raw.tolerance, absolute: 0.0 };
             }
         }
+        self.group(group).map(Some)
+    }
+
+    pub fn group(&mut self, group: &Group) -> Result<Group> {
+        let passes = group.passes.iter().map(|pass| self.pass(pass)).collect::<Result<_>>()?;
+        let tail = group.tail.iter().map(|after| self.after(after)).collect::<Result<_>>()?;
+        let dead = self.fields.iter().filter(|[original, _]| group.dead.contains(&original.id));
+        Ok(Group { passes, tail, site: group.site, dead: dead.map(|[_, copy]| copy.id).collect() })
+    }
+
+    fn after(&mut self, after: &After) -> Result<After> {
+        Ok(match after {
+            After::Finish(slot) => After::Finish(self.slot(slot)?),
+            After::Scalars(pass) => After::Scalars(self.pass(pass)?),
+            After::Swap([a, b]) => After::Swap([self.field(a)?, self.field(b)?]),
+            After::Stop(stop) => {
+                After::Stop(Stop { condition: self.slot(&stop.condition)?, ..*stop })
+            }
+        })
+    }
+
+    fn pass(&mut self, pass: &Pass) -> Result<Pass> {
         let calls = pass.calls.iter().map(|call| self.call(call)).collect::<Result<_>>()?;
-        let tail = self.results.iter().cloned().map(After::Finish).collect();
-        let passes = vec![Pass { calls, ..pass.clone() }];
-        Ok(Some(Step::Group(Group { passes, tail, ..Group::new(pass.site) })))
+        Ok(Pass { calls, ..pass.clone() })
     }
 
     fn call(&mut self, call: &Apply) -> Result<Apply> {
-        let operands = call.operands().map(|(operand, role)| self.operand(operand, role));
+        let operands = call.operands().map(|(operand, _)| self.operand(operand));
         let mut args = operands.collect::<Result<Vec<_>>>()?;
         Ok(Apply { code: call.code, outputs: args.split_off(call.args.len()), args })
     }
 
-    fn operand(&mut self, operand: &Operand, role: Role) -> Result<Operand> {
+    fn operand(&mut self, operand: &Operand) -> Result<Operand> {
         Ok(match operand {
             Operand::Field(field) => Operand::Field(self.field(field)?),
             Operand::Stride(field, axis) => Operand::Stride(self.field(field)?, *axis),
@@ -75,76 +98,121 @@ impl<'a> Shadow<'a> {
                 let (field, boundaries) = (self.field(&halo.field)?, Rc::new(boundaries));
                 Operand::Halo(Halo { field, boundaries, ..halo.clone() })
             }
+            Operand::Matrix(_) if std::ptr::eq(self.real, self.other) => operand.clone(),
             Operand::Matrix(matrix) => {
-                if !self.matrices.iter().any(|(id, _)| *id == matrix.id) {
-                    self.matrices.push((matrix.id, Rc::new(matrix.copied(self.real, self.cpu)?)));
-                }
-                Operand::Matrix(copy_of(&self.matrices, matrix.id))
+                let copy = || matrix.copied(self.real, self.other);
+                Operand::Matrix(copy_of(&mut self.matrices, matrix, copy)?)
             }
-            Operand::Scalar(slot) if matches!(role, Role::Reduce(_)) => {
-                let result =
-                    Slot { cells: Rc::new(Cells::hosting(slot.cells.element, 1)), index: 0 };
-                self.results.push(result.clone());
-                Operand::Scalar(result)
-            }
-            // Under a check, scalars and tables are on the host.
-            Operand::Scalar(_) | Operand::Table(_) => operand.clone(),
+            Operand::Scalar(slot) => Operand::Scalar(self.slot(slot)?),
+            Operand::Table(cells) => Operand::Table(self.cells(cells)?),
             Operand::Const(..) | Operand::PerShard(..) | Operand::Temp(..) => operand.clone(),
             Operand::Own | Operand::Index => operand.clone(),
         })
     }
 
-    fn field(&mut self, field: &FieldCell) -> Result<Rc<FieldCell>> {
-        if !self.fields.iter().any(|(id, _)| *id == field.id) {
+    fn slot(&mut self, slot: &Slot) -> Result<Slot> {
+        Ok(Slot { cells: self.cells(&slot.cells)?, index: slot.index })
+    }
+
+    fn cells(&mut self, cells: &Rc<Cells>) -> Result<Rc<Cells>> {
+        copy_of(&mut self.cells, cells, || {
+            let copy = Cells::holding(self.other, cells.element, cells.len)?;
+            copy.write(self.other, &bytes_of(self.real, cells, &(0..cells.len))?).map(|()| copy)
+        })
+    }
+
+    fn field(&mut self, field: &Rc<FieldCell>) -> Result<Rc<FieldCell>> {
+        copy_of(&mut self.fields, field, || {
             let copy = FieldCell::new(field.partition.clone(), field.element, field.made_at);
             let original = field.stored(self.real)?;
-            let storage = Storage::zeros(self.cpu, &copy, original.pad.max(1))?;
+            let storage = Storage::zeros(self.other, &copy, original.pad.max(1))?;
             if original.borrowed == 0 {
-                storage.write(self.cpu, &field.partition, |within, bytes| {
+                storage.write(self.other, &field.partition, |within, bytes| {
                     Search { machine: self.real, field, within }.fetch(bytes)
                 })?;
             } else {
                 // Nothing but the array says what the application has put beyond the walls.
-                storage.take_with_halo(self.cpu, &field.partition, &original, self.real)?;
+                storage.take_with_halo(self.other, &field.partition, &original, self.real)?;
             }
             copy.storage.replace(Some(Rc::new(storage)));
-            self.fields.push((field.id, Rc::new(copy)));
-        }
-        Ok(copy_of(&self.fields, field.id))
+            Ok(copy)
+        })
     }
 
-    /// A collective call, once both have run.
+    /// Where an original differs from its copy. A collective call.
+    fn unlike(&self, field: &Rc<FieldCell>, call: Call) -> Result<Option<Finding>> {
+        let copy = known_copy(&self.fields, field).expect("every operand has a copy");
+        let theirs = |within, bytes: &mut [u8]| {
+            Search { machine: self.other, field: copy, within }.fetch(bytes)
+        };
+        let search = Search { machine: self.real, field, within: field.partition.whole() };
+        search.unlike(call, self.likeness, theirs)
+    }
+
+    /// The first value on any shard of this rank that differs from its copy, and the copy's.
+    fn unlike_cells(&self, cells: &Rc<Cells>, range: &Range<usize>) -> Result<Option<[String; 2]>> {
+        let copy = known_copy(&self.cells, cells).expect("every operand has a copy");
+        let size = cells.width.size;
+        let mut ours = vec![0; range.len() * size];
+        let mut theirs = ours.clone();
+        for local in 0..self.real.devices.len() {
+            cells.read_on(self.real, local, range.start, &mut ours)?;
+            copy.read_on(self.other, local, range.start, &mut theirs)?;
+            let mut pairs = ours.chunks(size.max(1)).zip(theirs.chunks(size.max(1)));
+            if let Some((a, b)) = pairs.find(|(a, b)| !self.likeness.holds(cells.element, a, b)) {
+                return Ok(Some([a, b].map(|value| show(cells.element, value))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Compares a statement with its run on the CPU. A collective call.
     pub fn compare(&self, subject: &Subject) -> Result<()> {
         let differ =
             |what| Err(Error::Check(format!("the CPU disagrees with {subject}\n  {what}")));
         for (field, _) in &subject.fields {
-            let (copy, whole) = (copy_of(&self.fields, field.id), field.partition.whole());
-            let theirs = |within, bytes: &mut [u8]| {
-                Search { machine: self.cpu, field: &copy, within }.fetch(bytes)
-            };
-            let search = Search { machine: self.real, field, within: whole };
-            if let Some(found) = search.unlike(subject.call(), self.likeness, theirs)? {
-                let (point, [ours, theirs]) = (found.point_of(field), &found.values);
-                let (place, share) =
-                    (&found.place, found.share(whole.points(), ["differs", "differ"]));
-                return differ(format!(
-                    "{point} is {ours} on {place} and {theirs} on the CPU\n  {share}"
-                ));
+            if let Some(found) = self.unlike(field, subject.call())? {
+                return differ(difference(&found, field, "on the CPU"));
             }
         }
-        for (n, ((cells, range), result)) in subject.cells.iter().zip(&self.results).enumerate() {
-            let values =
-                [bytes_of(self.real, cells, range)?, bytes_of(self.cpu, &result.cells, &(0..1))?];
-            if !self.likeness.holds(cells.element, &values[0], &values[1]) {
-                let [ours, theirs] = values.map(|value| show(cells.element, &value));
-                return differ(format!(
-                    "{} is {ours}, and {theirs} on the CPU",
-                    subject.label_of_cells(n)
-                ));
+        for (n, (cells, range)) in subject.cells.iter().enumerate() {
+            if let Some([ours, theirs]) = self.unlike_cells(cells, range)? {
+                let label = subject.label_of_cells(n);
+                return differ(format!("{label} is {ours}, and {theirs} on the CPU"));
             }
         }
         Ok(())
     }
+
+    /// Compares single statements with the run of their `fused` groups. A collective call.
+    pub fn compare_fused(&self, fused: &[Group], call: Call) -> Result<()> {
+        let main = fused.iter().find(|group| group.domain().is_some()).or(fused.first());
+        let Call { name, site, .. } = call_of(main.expect("statements make a group"));
+        let differ = |what| {
+            let at = line_of(site);
+            let cause = "disagrees with its statements run one by one; KERNWEAVE_FUSE=0 avoids it";
+            Err(Error::Check(format!("the fused pass `{name}` at {at} {cause}\n  {what}")))
+        };
+        let is_stored =
+            |field: &FieldCell| !fused.iter().any(|group| group.dead.contains(&field.id));
+        for [field, _] in self.fields.iter().filter(|[field, _]| is_stored(field)) {
+            if let Some(found) = self.unlike(field, call)? {
+                return differ(difference(&found, field, "when fused"));
+            }
+        }
+        for [cells, _] in &self.cells {
+            if let Some([ours, theirs]) = self.unlike_cells(cells, &(0..cells.len))? {
+                return differ(format!("a scalar is {ours}, and {theirs} when fused"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn difference(found: &Finding, field: &FieldCell, elsewhere: &str) -> String {
+    let Finding { values: [ours, theirs], place, .. } = found;
+    let share = found.share(field.partition.whole().points(), ["differs", "differ"]);
+    format!("{} is {ours} on {place} and {theirs} {elsewhere}\n  {share}", found.point_of(field))
 }
 
 /// Once for each line, so that nobody takes the kernel for checked.
@@ -158,6 +226,18 @@ fn warn_of_missing_twin(machine: &Machine, pass: &Pass) {
     }
 }
 
-fn copy_of<T>(copies: &[(u64, Rc<T>)], original: u64) -> Rc<T> {
-    copies.iter().find(|(id, _)| *id == original).expect("every operand has a copy").1.clone()
+fn known_copy<'a, T>(pairs: &'a Pairs<T>, original: &Rc<T>) -> Option<&'a Rc<T>> {
+    pairs.iter().find(|[known, _]| Rc::ptr_eq(known, original)).map(|[_, copy]| copy)
+}
+
+/// The one copy of `original`, which is made now if it has none.
+fn copy_of<T>(
+    pairs: &mut Pairs<T>,
+    original: &Rc<T>,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<Rc<T>> {
+    if let Some(copy) = known_copy(pairs, original) {
+        return Ok(copy.clone());
+    }
+    Ok(pairs.push_mut([original.clone(), Rc::new(make()?)])[1].clone())
 }

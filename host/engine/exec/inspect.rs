@@ -1,15 +1,18 @@
 //! The one place where checks, records and timelines see the steps that run.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use super::{Executor, Flow};
+use super::{Executor, Exit, Flow, caught};
 use crate::backend::comm::Call;
-use crate::engine::check::{
-    Inspector, Kind, Moment, Range, Shadow, Span, Subject, Timeline, call_of, require_finite,
-};
-use crate::engine::plan::{Lowered, Step};
+use crate::backend::disk::warn;
+use crate::engine::check::require_finite;
+use crate::engine::check::{Inspector, Kind, Moment, Range, Shadow, Span, Subject, Timeline};
+use crate::engine::plan::{self, Group};
+use crate::engine::schedule::{Schedule, Stage, Step, Work};
 use crate::engine::store::Machine;
-use crate::error::Site;
+use crate::error::{Error, Result, Site, line_of};
 
 pub(super) struct Inspection {
     inspector: Inspector,
@@ -49,24 +52,44 @@ impl Executor {
         }
     }
 
-    pub fn timeline(&self) -> Option<&std::rc::Rc<Timeline>> {
+    pub fn timeline(&self) -> Option<&Rc<Timeline>> {
         self.inspector()?.timeline.as_ref()
     }
 
-    /// Marks the exchanges of a group in the timeline.
-    pub(super) fn exchange_span(&self, lowered: &Lowered, site: Site) -> Option<Span> {
-        let timeline = self.timeline()?;
-        let fields = lowered.halos.iter().map(|halo| &halo.field);
-        let fields =
-            fields.chain(lowered.gathers.iter().filter(|it| it.0.has_ghosts).map(|it| &it.1));
-        let labels = fields.map(|field| field.label()).collect::<Vec<_>>().join(", ");
-        (!labels.is_empty())
-            .then(|| timeline.span(Kind::Exchange, &format!("halo of {labels}"), site))
+    /// Has a timeline time the work that `queue` gives to a shard.
+    pub(super) fn timed_work(
+        &self,
+        local: usize,
+        what: (Kind, &str, usize),
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        match self.timeline() {
+            Some(timeline) => timeline.work(local, what, queue),
+            None => queue(),
+        }
     }
 
-    /// Runs a group or a transfer.
     pub(super) fn inspect(&self, inspection: &Inspection, step: &Step) -> Flow {
+        match step {
+            Step::Stage(stage) if inspection.inspector.needs_values() => {
+                self.check_statement(inspection, stage)
+            }
+            Step::Stage(stage) => self.timed(stage),
+            Step::Checked { fused, singles } => self.check_fusion(fused, singles),
+            Step::Loop(inner) => {
+                inspection.loops.borrow_mut().push(inner.site);
+                let flow = self.step(step);
+                inspection.loops.borrow_mut().pop();
+                flow
+            }
+            Step::Swap(_) | Step::Stop(_) | Step::Watch(_) => self.step(step),
+        }
+    }
+
+    /// Runs a stage of one statement, and looks at its results.
+    fn check_statement(&self, inspection: &Inspection, stage: &Stage) -> Flow {
         let (machine, inspector) = (&self.machine, &inspection.inspector);
+        self.settle_stops(stage.call)?;
         let moment = || {
             let iterations = self.iterations.borrow();
             let loops = inspection.loops.borrow();
@@ -75,26 +98,28 @@ impl Executor {
             inspection.statements.set(inspection.statements.get() + 1);
             Moment { number: inspection.statements.get(), loops: loops.collect() }
         };
-        let subject = match step {
-            _ if !inspector.needs_values() => None,
-            Step::Group(group) => Subject::of_group(group, moment),
-            Step::Transfer(transfer) => Some(Subject::of_transfer(transfer, moment())),
-            _ => None,
+        let subject = match &stage.work {
+            Work::Group(group) => Subject::of_group(group, moment),
+            Work::Transfer(transfer) => Some(Subject::of_transfer(transfer, moment())),
         };
-        let Some(subject) = subject else { return self.timed(step) };
+        let Some(subject) = subject else { return self.timed(stage) };
 
         // The CPU goes first, since the statement may overwrite its own inputs.
         let mut shadow = None;
         if let Some(cpu) = &inspection.shadow {
-            machine.drain(subject.call())?;
+            self.settle(subject.call())?;
             let mut copies = Shadow::new(machine, &cpu.machine);
-            if let Some(step) = copies.of(step)? {
-                cpu.step(&step)?;
+            let step = match &stage.work {
+                Work::Group(group) => copies.for_the_cpu(group)?.map(plan::Step::Group),
+                Work::Transfer(transfer) => Some(plan::Step::Transfer(copies.transfer(transfer)?)),
+            };
+            if let Some(step) = step {
+                cpu.run(&Schedule::new(vec![step], &cpu.machine), subject.site)?;
                 shadow = Some(copies);
             }
         }
-        self.timed(step)?;
-        machine.drain(subject.call())?;
+        self.timed(stage)?;
+        self.settle(subject.call())?;
         inspector.record.iter().try_for_each(|record| record.add(machine, &subject))?;
         shadow.iter().try_for_each(|shadow| shadow.compare(&subject))?;
         if inspector.finite {
@@ -103,41 +128,81 @@ impl Executor {
         Ok(())
     }
 
-    fn timed(&self, step: &Step) -> Flow {
-        let name = || if let Step::Group(group) = step { call_of(group).name } else { "transfer" };
-        let _range = Range::open(name());
-        let Some(timeline) = self.timeline() else { return self.step(step) };
-        let (site, bytes) = self.traffic(step);
-        let call = Call::new("the trace", site);
+    /// Runs statements fused on copies of their operands, then one by one, and compares the two.
+    fn check_fusion(&self, fused: &[Group], singles: &[Step]) -> Flow {
+        let machine = &self.machine;
+        let stages = singles.iter().filter(|step| matches!(step, Step::Stage(_)));
+        let (Some(last), 2..) = (fused.last(), stages.count()) else { return self.steps(singles) };
+        let call = Call::new("the check of the fused statements", last.site);
+        self.settle(call)?;
+        let mut copies = Shadow::new(machine, machine);
+        let groups = fused.iter().map(|group| copies.group(group).map(plan::Step::Group));
+        let trial = match groups.collect() {
+            Ok(groups) => Schedule::new(groups, machine),
+            Err(Error::Memory(_)) => {
+                drop(copies);
+                warn_of_no_room(machine, last.site);
+                return self.steps(singles);
+            }
+            Err(error) => return Err(error.into()),
+        };
+        self.allocate(&trial.rooms)?;
+        let flow = trial.steps.iter().try_for_each(|step| self.step(step));
+        caught(flow.and_then(|()| self.settle(call)))?;
+        let stopped = caught(self.steps(singles).and_then(|()| self.settle(call)))?;
+        copies.compare_fused(fused, call)?;
+        stopped.map_or(Ok(()), |stopped| Err(Exit::Stopped(stopped)))
+    }
+
+    fn timed(&self, stage: &Stage) -> Flow {
+        let _range = Range::open(stage.call.name);
+        let run = || self.stage(stage).and_then(|()| Ok(self.dispatch()?));
+        let Some(timeline) = self.timeline() else { return run() };
+        let call = Call::new("the trace", stage.call.site);
         // A launch behind a closed gate would seem to move its bytes in no time.
         self.settle_stops(call)?;
-        let span = timeline.group(name(), site, bytes);
-        self.step(step)?;
-        drop(span);
+        self.dispatch()?;
+        let span = timeline.group(stage.call.name, call.site, self.traffic(stage));
+        let exchange = exchange_span(timeline, stage);
+        run()?;
+        drop((exchange, span));
         Ok(timeline.catch_up(&self.machine, call)?)
     }
 
-    /// A step's line, and the bytes that it moves on this rank.
-    fn traffic(&self, step: &Step) -> (Site, u64) {
+    /// The bytes that a stage moves on this rank.
+    fn traffic(&self, stage: &Stage) -> u64 {
         let shards = self.machine.local.clone();
-        match step {
-            Step::Group(group) => {
+        match &stage.work {
+            Work::Group(group) => {
                 let all = u128::from(group.bytes());
                 let part = |shard| {
                     let domain = group.domain()?;
                     (all * u128::from(domain.on(shard).points()))
                         .checked_div(domain.cuboid.points().into())
                 };
-                (group.site, shards.map(|shard| part(shard).unwrap_or(0) as u64).sum())
+                shards.map(|shard| part(shard).unwrap_or(0) as u64).sum()
             }
-            Step::Transfer(transfer) => {
-                let (to, size) = (&transfer.to, transfer.to.element.width.size as u64);
-                (
-                    transfer.site,
-                    shards.map(|shard| 2 * size * to.partition.box_of(shard).points()).sum(),
-                )
+            Work::Transfer(transfer) => {
+                let size = transfer.to.element.width.size as u64;
+                shards.map(|shard| 2 * size * transfer.to.partition.box_of(shard).points()).sum()
             }
-            _ => unreachable!("only groups and transfers are inspected"),
         }
+    }
+}
+
+fn exchange_span(timeline: &Rc<Timeline>, stage: &Stage) -> Option<Span> {
+    let labels = Vec::from_iter(stage.exchanged().map(|field| field.label())).join(", ");
+    let span = || timeline.span(Kind::Exchange, &format!("halo of {labels}"), stage.call.site);
+    (!labels.is_empty()).then(span)
+}
+
+/// Once for each line, so that nobody takes the fusion for checked.
+fn warn_of_no_room(machine: &Machine, site: Site) {
+    thread_local!(static WARNED: RefCell<BTreeSet<Site>> = RefCell::default());
+    if machine.comm.rank() == 0 && WARNED.with_borrow_mut(|warned| warned.insert(site)) {
+        let at = line_of(site);
+        warn(&format!(
+            "the fields of the pass at {at} do not fit twice, so its fusion is not checked"
+        ));
     }
 }

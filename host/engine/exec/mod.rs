@@ -1,41 +1,40 @@
-//! Runs a plan over this rank's shards.
+//! Walks a schedule, and hands its commands to this rank's shards.
 //!
-//! With one GPU alone, scalars and the loops' gate are resident on it, and the host queues work
-//! ahead of the results (see `pace`). In every other job the host merges the shards' reductions, so
-//! it also does the scalar arithmetic and knows at once when a loop ends.
+//! Every shard holds the scalars and a gate, and runs the tails. So the host only queues work, ahead
+//! of the results (see `pace`), and passes on the messages that the shards cannot (see `dispatch`).
 
-mod boxes;
-mod exchange;
-mod group;
-mod halo;
+mod allocate;
+mod dispatch;
 mod inspect;
-mod long_rows;
-mod needs;
 mod pace;
-mod raw;
-mod scalars;
-mod transfer;
-mod words;
+mod parcels;
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use crate::backend::comm::Call;
 use crate::engine::check::Inspector;
-use crate::engine::plan::{After, Apply, Group, Loop, Operand, Pass, Step};
+use crate::engine::plan::{After, Apply, Group, Loop, Operand, Pass, Stop};
+use crate::engine::schedule::{Commands, Copies, Exchange, Schedule, Stage, Step};
 use crate::engine::store::{Machine, Slot};
 use crate::error::{Result, Site};
 use inspect::Inspection;
-use pace::Pace;
+use pace::{Change, Pace};
 
 pub(crate) struct Executor {
-    copies: transfer::Cache,
+    /// What has been walked and not yet dispatched. It is empty between two schedules.
+    walked: RefCell<Vec<Rc<Commands>>>,
+    copies: Copies,
+    parcels: parcels::Parcels,
     pace: RefCell<Pace>,
     /// The iterations that each running loop has finished, outermost first, after a 0 for the steps
     /// around them all.
     iterations: RefCell<Vec<u64>>,
     last_loop: Cell<Option<End>>,
-    /// Room for the words of a launch.
-    words: RefCell<Vec<u64>>,
+    /// While a schedule is rehearsed, the weight of its commands so far.
+    rehearsed: Cell<Option<usize>>,
+    /// Room for the key of a stage's commands.
+    key: RefCell<Vec<u64>>,
     /// None unless something looks at the statements.
     inspection: Option<Box<Inspection>>,
     pub machine: Machine,
@@ -67,6 +66,7 @@ struct Stopped {
     /// The iterations of that loop that began.
     trips: u64,
     end: End,
+    site: Site,
 }
 
 /// Why steps were left early.
@@ -90,103 +90,210 @@ impl Executor {
 
     fn plain(machine: Machine) -> Self {
         Self {
-            copies: transfer::Cache::default(),
+            walked: RefCell::default(),
+            copies: Copies::default(),
+            parcels: Default::default(),
             pace: RefCell::default(),
             iterations: RefCell::default(),
             last_loop: Cell::new(None),
-            words: RefCell::default(),
+            rehearsed: Cell::new(None),
+            key: RefCell::default(),
             inspection: None,
             machine,
         }
     }
 
-    /// Runs the steps. GPUs may still be working on them afterwards, but not on any stop.
-    pub fn run(&self, steps: &[Step], site: Site) -> Result<Ran> {
-        self.iterations.borrow_mut().splice(.., [0]);
-        let flow = self.steps(steps).and_then(|()| self.settle_stops(Call::new("stop_if", site)));
-        let stop = match flow {
-            Ok(()) => None,
-            Err(Exit::Failed(error)) => return Err(error),
-            Err(Exit::Stopped(stopped)) => Some(stopped.end.code),
-        };
+    /// GPUs may still be working on the schedule afterwards, but not on any stop, and they need
+    /// nothing more of the host.
+    pub fn run(&self, schedule: &Schedule, site: Site) -> Result<Ran> {
+        self.allocate(&schedule.rooms)?;
+        let stop = self.walk(schedule, site)?.map(|stopped| stopped.end.code);
+        self.dispatch()?;
         Ok(Ran { stop, last_loop: self.last_loop.take() })
+    }
+
+    /// Does all for a schedule but run it: allocates, makes its routes, compiles its launches, and
+    /// makes the graphs that it would start from an idle machine. All ranks call it together.
+    pub fn rehearse(&self, schedule: &Schedule, site: Site) -> Result<()> {
+        self.allocate(&schedule.rooms)?;
+        self.machine.mark()?;
+        let turn = self.machine.meetings.turn.get();
+        self.rehearsed.set(Some(0));
+        self.pace.borrow_mut().keeps_all = true;
+        let walked = self.walk(schedule, site).and_then(|_| self.end_batch());
+        self.rehearsed.set(None);
+        self.pace.borrow_mut().undo_all();
+        self.machine.meetings.turn.set(turn);
+        self.last_loop.take();
+        walked.map(drop)
+    }
+
+    fn is_rehearsing(&self) -> bool {
+        self.rehearsed.get().is_some()
+    }
+
+    /// Returns the stop outside all loops that has fired.
+    fn walk(&self, schedule: &Schedule, site: Site) -> Result<Option<Stopped>> {
+        self.iterations.borrow_mut().splice(.., [0]);
+        let flow = self.steps(&schedule.steps);
+        caught(flow.and_then(|()| self.settle_stops(Call::new("stop_if", site))))
     }
 
     /// Between two trips of a loop on the host, starts the devices if they have enough to do.
     pub fn end_trip(&self, site: Site) -> Result<()> {
-        match self.keep_pace(Call::new("repeat", site)) {
-            Err(Exit::Failed(error)) => Err(error),
-            _ => Ok(()),
-        }
+        caught(self.keep_pace(Call::new("repeat", site), pace::BATCH)).map(drop)
     }
 
     fn steps(&self, steps: &[Step]) -> Flow {
-        steps.iter().try_for_each(|step| match (&self.inspection, step) {
-            (Some(inspection), Step::Group(_) | Step::Transfer(_)) => {
-                self.inspect(inspection, step)
-            }
-            (Some(inspection), Step::Loop(it)) => {
-                inspection.loops.borrow_mut().push(it.site);
-                let flow = self.repeat(it);
-                inspection.loops.borrow_mut().pop();
-                flow
-            }
-            _ => self.step(step),
-        })
+        match self.inspection.as_ref().filter(|_| !self.is_rehearsing()) {
+            Some(inspection) => steps.iter().try_for_each(|step| self.inspect(inspection, step)),
+            None => steps.iter().try_for_each(|step| self.step(step)),
+        }
     }
 
     fn step(&self, step: &Step) -> Flow {
         match step {
-            Step::Group(group) => self.group(group),
-            Step::Loop(it) => self.repeat(it),
-            Step::Transfer(transfer) => self.transfer(transfer),
+            Step::Stage(stage) => self.stage(stage)?,
+            Step::Swap(pair) => {
+                pair[0].storage.swap(&pair[1].storage);
+                self.pace.borrow_mut().note(|| Change::Swap(pair.clone()));
+            }
+            Step::Stop(stop) => self.stop(stop),
+            Step::Loop(inner) => self.repeat(inner)?,
+            Step::Checked { singles, .. } => self.steps(singles)?,
             Step::Watch(watch) => {
                 let iteration = self.iterations.borrow().last().map_or(1, |done| done + 1);
                 if iteration.is_multiple_of(watch.every) {
                     self.settle(Call::new("watch", watch.site))?;
-                    (watch.action)(&self.machine, iteration)?;
+                    if !self.is_rehearsing() {
+                        (watch.action)(&self.machine, iteration)?;
+                    }
                 }
-                Ok(())
             }
+        }
+        Ok(())
+    }
+
+    fn stage(&self, stage: &Stage) -> Flow {
+        let machine = &self.machine;
+        if stage.is_empty() {
+            return Ok(());
+        } else if stage.is_foreign() {
+            self.settle_for_foreign(stage)?;
+        }
+        self.keep_pace(stage.call, pace::LONGEST_BATCH)?;
+        // Ranks that share memory make a route together, so none may be behind a closed gate.
+        let may_make = !machine.uses_ipc() || self.is_rehearsing();
+        let exchange = match Exchange::of(stage, machine, &self.copies, may_make)? {
+            Some(exchange) => exchange,
+            None => {
+                self.settle(stage.call)?;
+                Exchange::of(stage, machine, &self.copies, true)?.expect("it may make its routes")
+            }
+        };
+        let commands = stage.commands(machine, &exchange, &mut self.key.borrow_mut())?;
+        machine.meetings.turn.update(|turn| (turn + commands.meetings) % 2);
+        machine.unmarked.update(|weight| weight + commands.weight);
+        self.rehearsed.update(|weight| Some(weight? + commands.weight));
+        self.walked.borrow_mut().push(commands);
+
+        let mut pace = self.pace.borrow_mut();
+        exchange.filled().for_each(|(storage, state)| pace.set_state(storage, state));
+        for field in &stage.written {
+            if let Some(storage) = &*field.storage.borrow() {
+                pace.set_state(storage, storage.state.get().touched());
+            }
+        }
+        pace.note_written(&stage.cells_written);
+        Ok(())
+    }
+
+    /// Foreign code does not look at the gate, and takes its scalars by value.
+    fn settle_for_foreign(&self, stage: &Stage) -> Flow {
+        let passes = stage.group().into_iter().flat_map(|group| &group.passes);
+        let mut args = passes.flat_map(|pass| &pass.calls).flat_map(|call| &call.args);
+        match args.any(|arg| matches!(arg, Operand::Scalar(_))) {
+            true => self.settle(stage.call),
+            false => self.settle_stops(stage.call),
         }
     }
 
-    fn repeat(&self, it: &Loop<Step>) -> Flow {
-        let (call, depth) = (Call::new("repeat", it.site), self.iterations.borrow().len());
+    fn stop(&self, stop: &Stop) {
+        if self.is_rehearsing() {
+            return;
+        }
+        let iterations = self.iterations.borrow();
+        let depth = iterations.len() - 1 - stop.outward;
+        let end = End { done: iterations[depth] + u64::from(stop.completes), code: stop.code };
+        let stopped = Stopped { depth, trips: iterations[depth] + 1, end, site: stop.site };
+        self.pace.borrow_mut().note_stop(stopped);
+    }
+
+    fn repeat(&self, the_loop: &Loop<Step>) -> Flow {
+        let Loop { count, body, site, has_stops, ending, last_trips } = the_loop;
+        let call = Call::new("repeat", site);
+        let depth = self.iterations.borrow().len();
         self.iterations.borrow_mut().push(0);
-        let mut trips = 1..=it.count;
+        let start = self.rehearsed.get();
+        let mut trips = (1..=*count).take_while(|&trip| !self.has_rehearsed(trip - 1, start));
         let flow = trips.try_for_each(|trip| {
-            self.steps(&it.body)?;
+            self.steps(body)?;
             self.iterations.borrow_mut()[depth] = trip;
-            if it.has_stops && (trip == it.count || trip == it.last_trips.get()) {
+            if *has_stops && (trip == *count || trip == last_trips.get()) {
                 self.settle(call)
             } else {
-                self.keep_pace(call)
+                self.keep_pace(call, pace::BATCH)
             }
         });
         self.iterations.borrow_mut().truncate(depth);
         let (trips, end) = match flow {
-            Ok(()) => (it.count, End { done: it.count, code: 0 }),
+            Ok(()) if self.is_rehearsing() && *has_stops => {
+                // What follows is rehearsed as it would come after a stop.
+                self.end_batch()?;
+                self.open_gates();
+                return Ok(());
+            }
+            Ok(()) if self.is_rehearsing() => return Ok(()),
+            Ok(()) => (*count, End { done: *count, code: 0 }),
             Err(Exit::Stopped(stopped)) if stopped.depth == depth => (stopped.trips, stopped.end),
             other => return other,
         };
-        it.last_trips.set(trips);
+        last_trips.set(trips);
         if depth == 1 {
             self.last_loop.set(Some(end));
         }
-        let Some([done, code]) = &it.ending else { return Ok(()) };
+        let Some([done, code]) = ending else { return Ok(()) };
         self.set_if_used(
             [(done, Operand::constant(end.done)), (code, Operand::constant(end.code))],
-            it.site,
+            site,
         )
+    }
+
+    /// Whether a rehearsal has seen all batches of a loop that it began at the weight `start`.
+    fn has_rehearsed(&self, trips: u64, start: Option<usize>) -> bool {
+        const ENOUGH: usize = 16 * pace::BATCH;
+        let weight = self.rehearsed.get().zip(start).map(|(now, start)| now - start);
+        weight.is_some_and(|weight| trips >= 3 && weight.max(trips as usize) >= ENOUGH)
     }
 
     /// Sets those of the scalars that anything but their loop still holds.
     fn set_if_used(&self, values: [(&Slot, Operand); 2], site: Site) -> Flow {
-        let used =
-            values.into_iter().filter(|(slot, _)| std::rc::Rc::strong_count(&slot.cells) > 1);
+        let used = values.into_iter().filter(|(slot, _)| Rc::strong_count(&slot.cells) > 1);
         let calls = used.map(|(slot, value)| Apply::copy(value, Operand::Scalar(slot.clone())));
         let pass = Pass { calls: calls.collect(), domain: None, site, raw: None };
-        self.group(&Group { tail: vec![After::Scalars(pass)], ..Group::new(site) })
+        if pass.calls.is_empty() {
+            return Ok(());
+        }
+        let group = Group { tail: vec![After::Scalars(pass)], ..Group::new(site) };
+        self.stage(&Stage::of_group(group, self.machine.shards.len()))
+    }
+}
+
+/// The stop that has ended some steps, if one has.
+fn caught(flow: Flow) -> Result<Option<Stopped>> {
+    match flow {
+        Ok(()) => Ok(None),
+        Err(Exit::Stopped(stopped)) => Ok(Some(stopped)),
+        Err(Exit::Failed(error)) => Err(error),
     }
 }

@@ -1,7 +1,8 @@
-//! Lets the host run ahead of a GPU, and takes back what it assumed when a stop has fired.
+//! Lets the host run ahead of the shards, and takes back what it assumed when a stop has fired.
 //!
-//! A stop closes the GPU's gate, behind which launches do nothing. The host only learns of it some
-//! launches later. Until then it keeps a journal of what it changed on its own side.
+//! A stop closes each shard's gate, behind which launches do nothing. The host only learns of it some
+//! launches later, and each rank at a time of its own. Until then it keeps a journal of what it has
+//! changed on its side, so that all ranks come back to the same state.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -9,46 +10,64 @@ use std::rc::Rc;
 use super::{Executor, Exit, Flow, Stopped};
 use crate::backend::comm::Call;
 use crate::backend::device::Mark;
-use crate::engine::store::{FieldCell, Storage};
+use crate::engine::schedule::Commands;
+use crate::engine::store::{Cells, FieldCell, State, Storage};
+use crate::error::{Error, Result};
 
-/// The launches in a batch, which becomes one graph. One batch runs while the next is queued.
-const BATCH: usize = 48;
+/// The weight of a batch, which becomes one graph and ends with a trip of a loop. One batch runs
+/// while the next is queued.
+pub(super) const BATCH: usize = 48;
+/// The weight at which it ends anywhere.
+pub(super) const LONGEST_BATCH: usize = 256;
 
-pub(super) enum Entry {
+pub(super) enum Change {
     Stop(Stopped),
     Swap([Rc<FieldCell>; 2]),
-    Halo(Rc<Storage>),
+    /// With the state before.
+    State(Rc<Storage>, State),
+    Written(Rc<[Rc<Cells>]>),
 }
 
 #[derive(Default)]
 pub(super) struct Pace {
-    launches: usize,
     /// The end of the batch before, and how many stops had been queued by then.
-    behind: Option<(Vec<Mark>, u32)>,
-    /// It starts with the first stop whose outcome is not known.
-    journal: VecDeque<Entry>,
+    behind: Option<(Mark, u32)>,
+    /// It starts with the first stop whose outcome is not known, unless it `keeps_all`.
+    journal: VecDeque<Change>,
+    pub keeps_all: bool,
     /// The stops queued so far, and those known not to have fired, modulo 2^32.
     queued: u32,
     passed: u32,
 }
 
 impl Pace {
-    pub fn count_launch(&mut self) {
-        self.launches += 1;
+    pub fn note(&mut self, change: impl FnOnce() -> Change) {
+        if self.keeps_all || !self.journal.is_empty() {
+            self.journal.push_back(change());
+        }
     }
 
-    pub fn note(&mut self, entry: Entry) {
-        let is_stop = matches!(entry, Entry::Stop(_));
-        self.queued = self.queued.wrapping_add(is_stop.into());
-        if is_stop || !self.journal.is_empty() {
-            self.journal.push_back(entry);
+    pub fn note_stop(&mut self, stopped: Stopped) {
+        self.queued = self.queued.wrapping_add(1);
+        self.journal.push_back(Change::Stop(stopped));
+    }
+
+    pub fn set_state(&mut self, storage: &Rc<Storage>, state: State) {
+        let before = storage.state.replace(state);
+        if before != state {
+            self.note(|| Change::State(storage.clone(), before));
         }
+    }
+
+    pub fn note_written(&mut self, cells: &Rc<[Rc<Cells>]>) {
+        cells.iter().for_each(|cells| cells.version.update(|version| version + 1));
+        self.note(|| Change::Written(cells.clone()));
     }
 
     /// Forgets the journal up to the stop that follows the first `count`.
     fn pass(&mut self, count: u32) {
-        while let Some(entry) = self.journal.front() {
-            if matches!(entry, Entry::Stop(_)) {
+        while let Some(change) = self.journal.front() {
+            if matches!(change, Change::Stop(_)) {
                 if self.passed == count {
                     return;
                 }
@@ -58,65 +77,101 @@ impl Pace {
         }
     }
 
-    /// Undoes all that followed the stop that fired, which was the `count`th to run.
-    fn take_back(&mut self, count: u32) -> Stopped {
-        self.pass(count.wrapping_sub(1));
-        let Some(Entry::Stop(stopped)) = self.journal.pop_front() else {
-            unreachable!("the gate is closed by a stop in the journal");
-        };
-        for entry in self.journal.drain(..).rev() {
-            match entry {
-                Entry::Stop(_) => {}
-                Entry::Swap([a, b]) => a.storage.swap(&b.storage),
-                Entry::Halo(storage) => {
-                    storage.halo.take();
-                    storage.constants.take();
+    pub fn undo_all(&mut self) {
+        self.keeps_all = false;
+        for change in self.journal.drain(..).rev() {
+            match change {
+                Change::Stop(_) => {}
+                Change::Swap([a, b]) => a.storage.swap(&b.storage),
+                Change::State(storage, before) => storage.state.set(before),
+                Change::Written(all) => {
+                    all.iter().for_each(|cells| cells.version.update(|version| version - 1));
                 }
             }
         }
+    }
+
+    /// Undoes all that followed the stop that fired, which was the `count`th to run.
+    fn take_back(&mut self, count: u32) -> Stopped {
+        self.pass(count.wrapping_sub(1));
+        let Some(Change::Stop(stopped)) = self.journal.pop_front() else {
+            unreachable!("the gate is closed by a stop in the journal");
+        };
+        self.undo_all();
         (self.queued, self.passed, self.behind) = (count, count, None);
         stopped
     }
 }
 
 impl Executor {
-    /// At the end of an iteration, starts a full batch and waits for the one before.
-    pub(super) fn keep_pace(&self, call: Call) -> Flow {
-        let mut pace = self.pace.borrow_mut();
-        if pace.launches < BATCH {
+    /// Starts the batch if it has this weight, and waits for the one before.
+    pub(super) fn keep_pace(&self, call: Call, weight: usize) -> Flow {
+        if self.machine.unmarked.get() < weight {
             return Ok(());
         }
-        pace.launches = 0;
-        let now = (self.machine.mark()?, pace.queued);
-        let Some((marks, stops)) = pace.behind.replace(now) else { return Ok(()) };
-        self.machine.wait_for_all(call, &marks)?;
-        self.look(&mut pace, call, stops)
+        let Some(mark) = self.end_batch()? else { return Ok(()) };
+        let queued = self.pace.borrow().queued;
+        let behind = self.pace.borrow_mut().behind.replace((mark, queued));
+        let Some((mark, stops)) = behind else { return Ok(()) };
+        self.machine.wait(call, mark)?;
+        self.look(call, stops)
     }
 
     /// Waits for all queued work, after which the host's state is certain.
     pub(super) fn settle(&self, call: Call) -> Flow {
-        let mut pace = self.pace.borrow_mut();
-        self.machine.drain(call)?;
-        (pace.launches, pace.behind) = (0, None);
-        let stops = pace.queued;
-        self.look(&mut pace, call, stops)
+        let Some(mark) = self.end_batch()? else { return Ok(()) };
+        self.machine.wait(call, mark)?;
+        self.pace.borrow_mut().behind = None;
+        let stops = self.pace.borrow().queued;
+        self.look(call, stops)
     }
 
     /// Makes sure that the gate is open for what is queued next.
     pub(super) fn settle_stops(&self, call: Call) -> Flow {
-        let is_certain = self.pace.borrow().journal.is_empty();
+        let is_certain = self.is_rehearsing() || self.pace.borrow().journal.is_empty();
         if is_certain { Ok(()) } else { self.settle(call) }
     }
 
-    /// Looks at the gate, once the first `stops` stops have had their turn.
-    fn look(&self, pace: &mut Pace, call: Call, stops: u32) -> Flow {
-        let gpu = self.machine.devices[0].gpu().filter(|_| !pace.journal.is_empty());
-        let Some((gpu, count)) = gpu.and_then(|gpu| Some((gpu, gpu.closed_at()?))) else {
+    /// Starts all that has been walked and marks its end, unless this is a rehearsal.
+    pub(super) fn end_batch(&self) -> Result<Option<Mark>> {
+        self.dispatch()?;
+        if !self.is_rehearsing() {
+            return self.machine.mark().map(Some);
+        }
+        self.machine.begin_batch();
+        self.start().map(|()| None)
+    }
+
+    /// Looks at the gates, once the first `stops` stops have had their turn.
+    fn look(&self, call: Call, stops: u32) -> Flow {
+        let mut pace = self.pace.borrow_mut();
+        if pace.journal.is_empty() {
+            return Ok(());
+        }
+        let gates = self.machine.gates()?;
+        let mut reports = (0..self.machine.devices.len()).map(|local| gates.closed_at(local));
+        let Some(count) = reports.clone().flatten().next() else {
             pace.pass(stops);
             return Ok(());
         };
+        if !reports.all(|report| report == Some(count)) {
+            // Some shards have not come that far, which they must have if the stop is among those.
+            if count.wrapping_sub(pace.passed) <= stops.wrapping_sub(pace.passed) {
+                let cause = "its shards disagree on a stop, so a kernel gives other bits on each";
+                return Err(Error::Device(format!("{call}: {cause}")).into());
+            }
+            pace.pass(stops);
+            return Ok(());
+        }
+        let stopped = pace.take_back(count);
         self.machine.comm.note(call);
-        gpu.open_gate()?;
-        Err(Exit::Stopped(pace.take_back(count)))
+        self.machine.rejoin(Call::new("stop_if", stopped.site))?;
+        gates.clear_reports();
+        self.open_gates();
+        Err(Exit::Stopped(stopped))
+    }
+
+    pub(super) fn open_gates(&self) {
+        self.walked.borrow_mut().push(Commands::opening());
     }
 }

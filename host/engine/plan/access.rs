@@ -5,8 +5,8 @@ use std::rc::Rc;
 use kernweave_device::abi::Role;
 
 use super::{After, Apply, Operand, Pass, writes};
-use crate::backend::device::MAX_REDUCTIONS;
 use crate::engine::store::FieldCell;
+use crate::gpu_kernels::total::MAX_REDUCTIONS;
 
 /// More fields or kernels than these in one pass would overfill a GPU thread's registers.
 const MOST_FIELDS: usize = 24;

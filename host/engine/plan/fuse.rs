@@ -2,24 +2,53 @@
 
 use kernweave_device::abi::Role;
 
-use super::{Access, After, Group, Operand, Pass, Statement, Step};
+use super::{Access, After, Fusion, Group, Operand, Pass, Statement, Step};
 use crate::error::Site;
 
-pub(super) fn steps(statements: Vec<Statement>, fuse: bool) -> Vec<Step> {
-    let mut fuser = Fuser { fuse, done: Vec::new(), open: None };
+pub(super) fn steps(statements: Vec<Statement>, fusion: Fusion) -> Vec<Step> {
+    if fusion == Fusion::Checked {
+        return checked(statements);
+    }
+    let mut fuser = Fuser { fuse: fusion == Fusion::On, done: Vec::new(), open: None };
     for statement in statements {
         match statement {
             Statement::Pass(pass) if pass.domain.is_some() => fuser.pass(pass),
             Statement::Pass(pass) => fuser.after(pass.site, After::Scalars(pass)),
             Statement::Swap(pair, site) => fuser.after(site, After::Swap(pair)),
             Statement::Stop(stop) => fuser.after(stop.site, After::Stop(stop)),
-            Statement::Loop(it) => fuser.step(Step::Loop(it.planned(|body| steps(body, fuse)))),
+            Statement::Loop(it) => fuser.step(Step::Loop(it.planned(|body| steps(body, fusion)))),
             Statement::Transfer(transfer) => fuser.step(Step::Transfer(transfer)),
             Statement::Watch(watch) => fuser.step(Step::Watch(watch)),
         }
     }
     fuser.close();
     fuser.done
+}
+
+/// Cuts the statements where a fused pass begins, so that the single ones keep their order.
+fn checked(statements: Vec<Statement>) -> Vec<Step> {
+    let mut done = Vec::new();
+    let mut stretch = Vec::new();
+    let close = |stretch: &mut Vec<Statement>, done: &mut Vec<Step>| {
+        let copies = Vec::from_iter(stretch.iter().filter_map(Statement::copy));
+        if !copies.is_empty() {
+            let singles = steps(std::mem::take(stretch), Fusion::Off);
+            done.push(Step::Checked { fused: steps(copies, Fusion::On), singles });
+        }
+    };
+    for (joins, statement) in joins(&statements).into_iter().zip(statements) {
+        if joins == Some(false) && !matches!(statement, Statement::Stop(_)) {
+            close(&mut stretch, &mut done);
+        }
+        match statement {
+            Statement::Loop(inner) => done.push(Step::Loop(inner.planned(checked))),
+            Statement::Transfer(transfer) => done.push(Step::Transfer(transfer)),
+            Statement::Watch(watch) => done.push(Step::Watch(watch)),
+            other => stretch.push(other),
+        }
+    }
+    close(&mut stretch, &mut done);
+    done
 }
 
 /// For each pass over points, whether it would join the pass before it. Any other statement that

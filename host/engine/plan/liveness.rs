@@ -46,6 +46,7 @@ fn walk<'a>(steps: &mut [Step], live: &mut Live<'a>, exits: &mut Vec<Live<'a>>) 
             Step::Group(group) => walk_group(group, live, exits),
             Step::Transfer(transfer) => live.set(&transfer.from, true),
             Step::Watch(_) => {}
+            Step::Checked { fused, .. } => walk(fused, live, exits),
             Step::Loop(it) => {
                 // The first walk finds what an iteration reads from the one before.
                 let after = live.clone();

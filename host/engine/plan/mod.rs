@@ -4,34 +4,44 @@ mod access;
 mod fuse;
 mod key;
 mod liveness;
-mod lower;
 mod scratch;
 mod statement;
-mod summary;
 mod trips;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use access::Access;
+pub(crate) use access::{Access, Use};
 pub(crate) use key::{Key, Object, are_alike};
-pub(crate) use lower::{Lowered, Source, lower};
 pub(crate) use scratch::with_zeros;
 pub(crate) use statement::*;
-pub use summary::Plan;
 pub(crate) use trips::TripFinder;
 
 use crate::engine::store::{FieldCell, Slot};
 use crate::error::Site;
 
-/// What the executor does in one go.
+/// How statements are grouped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fusion {
+    Off,
+    On,
+    /// They run one by one, and fused on copies for comparison.
+    Checked,
+}
+
+/// A part of a plan.
 pub(crate) enum Step {
     Group(Group),
     Loop(Loop<Step>),
     Transfer(Transfer),
     Watch(Watch),
+    /// The same statements in two ways. Both lists hold only groups.
+    Checked {
+        fused: Vec<Step>,
+        singles: Vec<Step>,
+    },
 }
 
 /// Passes that run as one, and what follows them without another launch.
@@ -43,9 +53,6 @@ pub(crate) struct Group {
     pub site: Site,
     /// The fields that it writes and that nothing reads afterwards.
     pub dead: FxHashSet<u64>,
-    pub lowered: OnceCell<Lowered>,
-    /// What reports call it.
-    pub name: OnceCell<&'static str>,
 }
 
 /// A part of a group's tail.
@@ -60,8 +67,7 @@ pub(crate) enum After {
 
 impl Group {
     pub fn new(site: Site) -> Self {
-        let (passes, tail, dead, lowered, name) = Default::default();
-        Self { passes, tail, site, dead, lowered, name }
+        Self { passes: Vec::new(), tail: Vec::new(), site, dead: FxHashSet::default() }
     }
 
     pub fn domain(&self) -> Option<&Domain> {
@@ -72,11 +78,11 @@ impl Group {
 /// Plans statements, after which the program goes on with the fields that are not dead.
 pub(crate) fn plan(
     statements: Vec<Statement>,
-    fuse: bool,
+    fusion: Fusion,
     is_dead: impl Fn(&FieldCell) -> bool,
 ) -> Vec<Step> {
-    let mut steps = fuse::steps(statements, fuse);
-    if fuse {
+    let mut steps = fuse::steps(statements, fusion);
+    if fusion != Fusion::Off {
         liveness::mark_dead_stores(&mut steps, &is_dead);
     }
     steps

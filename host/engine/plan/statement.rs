@@ -31,6 +31,16 @@ impl Statement {
         }
     }
 
+    /// Another like it, if it is of a kind that can join a group.
+    pub fn copy(&self) -> Option<Self> {
+        match self {
+            Self::Pass(pass) => Some(Self::Pass(pass.clone())),
+            Self::Swap(pair, site) => Some(Self::Swap(pair.clone(), site)),
+            Self::Stop(stop) => Some(Self::Stop(stop.clone())),
+            Self::Loop(_) | Self::Transfer(_) | Self::Watch(_) => None,
+        }
+    }
+
     /// Whether it writes the field, the scalar or the table with this id. That of a loop is left to
     /// the statements in its body.
     pub fn writes(&self, id: u64) -> bool {
@@ -261,6 +271,7 @@ pub(crate) struct Transfer {
 }
 
 /// Ends a loop if a scalar is not 0. Outside all loops it skips the rest of the statements.
+#[derive(Clone)]
 pub(crate) struct Stop {
     pub condition: Slot,
     pub code: u32,

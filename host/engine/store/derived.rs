@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::cells::Arena;
 use super::ledger::{Ledger, Pool};
 use super::machine::Shard;
 use super::{Machine, MatrixPart, MatrixStore, Need, fresh_id};
@@ -11,11 +10,8 @@ use crate::error::Result;
 
 impl Machine {
     /// This rank's shards as a job of their own, on the same devices and the same account.
-    ///
-    /// A GPU counts the stops that have run on it, so a rank must make only one that is not `hosted`.
-    pub fn alone(&self, hosted: bool) -> Self {
+    pub fn alone(&self) -> Self {
         let own = &self.shards[self.local.clone()];
-        let resident = own.len() == 1 && own[0].is_gpu() && !hosted;
         Self {
             shards: own.iter().map(|it| Shard { rank: 0, identity: it.identity.clone() }).collect(),
             local: 0..own.len(),
@@ -23,8 +19,9 @@ impl Machine {
             cpu: self.cpu.clone(),
             ledger: Rc::new(self.ledger.part(self.local.clone())),
             transport: self.transport,
-            arena: resident.then(|| Rc::new(Arena::new(self.devices[0].clone()))),
-            retired: Rc::default(),
+            arena: Rc::default(),
+            meetings: Default::default(),
+            unmarked: Default::default(),
             comm: self.comm.alone(),
         }
     }
@@ -36,12 +33,13 @@ impl Machine {
         Self {
             shards: self.shards.iter().map(on_cpu).collect(),
             local: self.local.clone(),
-            devices: self.devices.iter().map(|_| Rc::new(self.cpu.another()) as _).collect(),
+            devices: self.devices.iter().map(|_| self.cpu.clone() as _).collect(),
             cpu: self.cpu.clone(),
             ledger: Rc::new(Ledger::new(vec![pool], vec![0; self.shards.len()])),
             transport: self.transport,
-            arena: None,
-            retired: Rc::default(),
+            arena: Rc::default(),
+            meetings: Default::default(),
+            unmarked: Default::default(),
             comm: self.comm.again(),
         }
     }

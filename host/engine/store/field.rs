@@ -82,6 +82,11 @@ impl FieldCell {
 
     /// The storage, which is allocated now if there is none.
     pub fn stored(&self, machine: &Machine) -> Result<Rc<Storage>> {
+        self.stored_with(machine, 1)
+    }
+
+    /// The same, and new storage has room for a halo of width `pad`.
+    pub fn stored_with(&self, machine: &Machine, pad: i64) -> Result<Rc<Storage>> {
         let mut storage = self.storage.borrow_mut();
         Ok(match &*storage {
             Some(storage) => storage.clone(),
@@ -89,7 +94,7 @@ impl FieldCell {
                 let cause = format!("{} is used after its borrowing has ended", self.label());
                 return Err(Error::statement(self.made_at, cause));
             }
-            None => storage.insert(Rc::new(Storage::zeros(machine, self, 1)?)).clone(),
+            None => storage.insert(Rc::new(Storage::zeros(machine, self, pad)?)).clone(),
         })
     }
 }
@@ -136,20 +141,36 @@ impl Filled {
     }
 }
 
+/// What the host knows of the values in a field's storage.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct State {
+    /// The whole halo. Any write to the field empties it.
+    pub halo: Filled,
+    /// The points beyond the walls, if they hold constants.
+    pub constants: Filled,
+    /// Whether any value has been written.
+    pub is_touched: bool,
+}
+
+impl State {
+    /// After a write.
+    pub fn touched(self) -> Self {
+        Self { halo: Filled::default(), is_touched: true, ..self }
+    }
+}
+
 pub(crate) struct Storage {
+    pub id: u64,
+    /// That of an element.
+    pub width: Width,
     /// One for each of this rank's shards.
     pub parts: Vec<Part>,
     /// The widest halo that there is room for.
     pub pad: i64,
-    /// The state of the whole halo. Any write to the field empties it.
-    pub halo: Cell<Filled>,
-    /// The state of the points beyond the walls, if they hold constants.
-    pub constants: Cell<Filled>,
+    pub state: Cell<State>,
     /// 0 for the library's memory. For the application's, a number that all ranks share, and that
     /// differs if the strides on any rank do.
     pub borrowed: u64,
-    /// Whether any value has been written.
-    pub touched: Cell<bool>,
     pub _reservation: Option<Reservation>,
 }
 
@@ -196,28 +217,36 @@ impl Storage {
             Ok(Part::new(Some(buffer), address, partition.box_of(shard).lo, strides))
         });
         let parts = parts.collect::<Result<_>>().inspect_err(|error| machine.comm.fail(error))?;
-        let (halo, constants) = (Cell::default(), Cell::new(Filled::ZEROS));
-        let touched = Cell::new(false);
-        Ok(Self { parts, pad, halo, constants, borrowed: 0, touched, _reservation: reservation })
+        let state = Cell::new(State { constants: Filled::ZEROS, ..State::default() });
+        let width = field.element.width;
+        Ok(Self {
+            id: fresh_id(),
+            width,
+            parts,
+            pad,
+            state,
+            borrowed: 0,
+            _reservation: reservation,
+        })
     }
 
     /// The application's memory. `geometry` is a hash of the strides on all ranks.
-    pub fn borrowing(parts: Vec<Part>, pad: i64, geometry: u64, copies: Reservation) -> Self {
+    pub fn borrowing(
+        parts: Vec<Part>,
+        width: Width,
+        pad: i64,
+        geometry: u64,
+        copies: Reservation,
+    ) -> Self {
         Self {
             parts,
             pad,
-            halo: Cell::default(),
-            constants: Cell::default(),
+            id: fresh_id(),
+            width,
+            state: Cell::default(),
             borrowed: geometry | 1,
-            touched: Cell::new(false),
             _reservation: Some(copies),
         }
-    }
-
-    /// Notes that the field's values have changed.
-    pub fn touch(&self) {
-        self.halo.take();
-        self.touched.set(true);
     }
 
     /// Shows `visit` this rank's points of `within` in bounded pieces, each in C order and aligned
@@ -263,10 +292,11 @@ impl Storage {
         most: usize,
         mut fill: impl FnMut(Cuboid, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        self.touch();
-        if self.constants.get().boundaries != Filled::ZEROS.boundaries {
-            self.constants.take();
+        let mut state = self.state.get().touched();
+        if state.constants.boundaries != Filled::ZEROS.boundaries {
+            state.constants = Filled::default();
         }
+        self.state.set(state);
         self.each_piece(machine, partition, &partition.whole(), most, |local, piece, span| {
             let (part, device) = (&self.parts[local], &machine.devices[local]);
             let row = (piece.extents()[2] * part.strides[2]) as usize;
@@ -300,7 +330,7 @@ impl Storage {
         other: &Self,
         theirs: &Machine,
     ) -> Result<()> {
-        self.constants.set(other.constants.get());
+        self.state.set(State { constants: other.state.get().constants, ..self.state.get() });
         let (mut span, halo) = (Vec::new(), partition.halo(other.pad));
         for (local, shard) in machine.local.clone().enumerate().filter(|it| partition.holds(it.1)) {
             let (from, to) = (&other.parts[local], &self.parts[local]);

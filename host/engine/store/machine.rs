@@ -1,16 +1,17 @@
 //! The shards of a job, and this rank's devices for its own.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::Transport;
-use super::cells::Arena;
+use super::arena::Arena;
 use super::ledger::{Ledger, Pool};
+use super::meetings::Meetings;
 use crate::backend::comm::{Call, Comm};
-use crate::backend::device::{Buffer, Cpu, Device, Identity, Mark, gpu_count, open_gpu};
-use crate::error::{Error, Result, Site};
+use crate::backend::device::{Cpu, Device, Gpu, Identity, Mark, Queue, gpu_count, open_gpus};
+use crate::error::{Result, Site};
 
 /// What the user may choose about the devices.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +21,6 @@ pub(crate) struct Choice {
     pub threads: Option<usize>,
     pub memory: Option<u64>,
     pub transport: Transport,
-    /// Keeps scalars on the host even with one GPU alone.
-    pub hosted: bool,
 }
 
 pub(crate) struct Shard {
@@ -45,11 +44,10 @@ pub(crate) struct Machine {
     pub cpu: Rc<Cpu>,
     pub ledger: Rc<Ledger>,
     pub transport: Transport,
-    /// The memory for scalars, if the job is one GPU alone. Otherwise the host keeps them, since it
-    /// has to merge the shards' reductions anyway.
-    pub(super) arena: Option<Rc<Arena>>,
-    /// Memory that other ranks may have mapped until they next meet this one.
-    pub(super) retired: Rc<RefCell<Vec<Buffer>>>,
+    pub(super) arena: Rc<Arena>,
+    pub meetings: Meetings,
+    /// About how many launches each shard has been given since the latest mark.
+    pub unmarked: Cell<usize>,
     pub comm: Comm,
 }
 
@@ -76,26 +74,36 @@ impl Machine {
         };
         let shards: Vec<_> = all.into_iter().enumerate().flat_map(of_rank).collect();
         let first = shards.partition_point(|shard| shard.rank < comm.rank());
-        let resident = shards.len() == 1 && shards[0].is_gpu() && !choice.hosted;
         comm.agree(call, transport.check(&comm))?;
         let (mut ledger, room) = (ledger(&comm, &shards), cpu.identity().free_bytes);
         ledger.idle_cpu = (comm.size() == 1).then(|| room.min(choice.memory.unwrap_or(room)));
-        Ok(Self {
+        let mut machine = Self {
             local: first..first + devices.len(),
             ledger: Rc::new(ledger),
-            arena: resident.then(|| Rc::new(Arena::new(devices[0].clone()))),
-            retired: Rc::default(),
+            arena: Rc::default(),
+            meetings: Meetings::default(),
+            unmarked: Cell::new(0),
             shards,
             devices,
             cpu,
             transport,
             comm,
-        })
+        };
+        machine.open_ipc(call).map(|()| machine)
     }
 
-    /// Whether scalars and the loops' gate are on the GPU.
-    pub fn is_resident(&self) -> bool {
-        self.arena.is_some()
+    /// The place of a shard among those of this rank, if it is one of them.
+    pub fn local_of(&self, shard: usize) -> Option<usize> {
+        self.local.contains(&shard).then(|| shard - self.local.start)
+    }
+
+    /// This rank's GPUs by their place among its shards.
+    pub fn gpus(&self) -> impl Iterator<Item = (usize, &dyn Gpu)> {
+        self.devices.iter().enumerate().filter_map(|(local, device)| Some((local, device.gpu()?)))
+    }
+
+    pub fn queue(&self) -> Option<&dyn Queue> {
+        self.gpus().next().map(|(_, gpu)| gpu.queue())
     }
 
     /// This rank's shards by their number in the job.
@@ -103,26 +111,40 @@ impl Machine {
         self.local.clone().zip(&self.devices)
     }
 
-    /// Starts the queued work of all devices, and marks its end on each.
-    pub fn mark(&self) -> Result<Vec<Mark>> {
-        self.devices.iter().map(|device| device.mark()).collect()
+    /// Starts the queued work of the GPUs, and marks its end.
+    pub fn mark(&self) -> Result<Mark> {
+        self.begin_batch();
+        self.queue().map_or(Ok(Mark::default()), Queue::mark)
     }
 
-    /// Waits under the deadline for a mark of this rank's `local`th shard.
-    pub fn wait(&self, call: Call, local: usize, mark: Mark) -> Result<()> {
-        let device = &self.devices[local];
-        let Some(gpu) = device.gpu() else { return Ok(()) };
-        let what = || format!("{} on {}", gpu.unfinished(), device.identity().name);
-        self.comm.poll(call, &what, &mut || device.reached(mark))
+    /// Notes that all shards of this rank end their work so far before any goes on. Unless other
+    /// ranks keep count too, the turns can then start afresh, which makes graphs recur.
+    pub fn begin_batch(&self) {
+        self.unmarked.set(0);
+        if !self.uses_ipc() {
+            self.meetings.turn.set(0);
+        }
     }
 
-    pub fn wait_for_all(&self, call: Call, marks: &[Mark]) -> Result<()> {
-        marks.iter().enumerate().try_for_each(|(local, &mark)| self.wait(call, local, mark))
+    /// Waits under the deadline.
+    pub fn wait(&self, call: Call, mark: Mark) -> Result<()> {
+        let Some(queue) = self.queue() else { return Ok(()) };
+        self.comm.poll(call, &|| queue.unfinished(), &mut || queue.reached(mark))
     }
 
     /// Waits until this rank's devices are idle.
     pub fn drain(&self, call: Call) -> Result<()> {
-        self.wait_for_all(call, &self.mark()?)
+        self.wait(call, self.mark()?)
+    }
+}
+
+/// Nothing could release a GPU that still waited for another rank afterwards.
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if self.neighbours().is_some() && !std::thread::panicking() && !self.comm.is_broken() {
+            // The shutdown, which follows, reports a failure.
+            let _ = self.drain(Call::new("closing the devices", std::panic::Location::caller()));
+        }
     }
 }
 
@@ -132,10 +154,9 @@ fn open_devices(comm: &Comm, choice: &Choice) -> Result<Opened> {
     let (place, ranks) = (comm.node_rank(), comm.node_size());
     let cpu = Rc::new(Cpu::new(choice.threads.unwrap_or_else(|| share_of_cores(ranks)))?);
     let wanted = choice.devices.clone().unwrap_or_else(|| bind(gpu_count(), place, ranks));
-    let open = |device: Option<usize>| -> Result<Rc<dyn Device>> {
-        device.map_or_else(|| Ok(Rc::new(cpu.another()) as _), open_gpu)
-    };
-    let devices = wanted.into_iter().map(open).collect::<Result<_, Error>>()?;
+    let mut gpus = open_gpus(&Vec::from_iter(wanted.iter().flatten().copied()))?.into_iter();
+    let device = |wanted: &Option<usize>| wanted.and_then(|_| gpus.next()).unwrap_or(cpu.clone());
+    let devices = wanted.iter().map(device).collect();
     Ok((cpu, devices))
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct MatrixPart {
 impl MatrixPart {
     /// Appends the words of a `Row` that follow its number.
     pub fn push_words(&self, rows: u64, with_ghosts: bool, words: &mut Vec<u64>) {
-        let last = rows + if with_ghosts { self.ghosts as u64 } else { 0 } - 1;
+        let last = (rows + if with_ghosts { self.ghosts as u64 } else { 0 }).saturating_sub(1);
         words.extend([self.format as u64, self.bands.len() as u64, self.values.address()]);
         words.extend([
             self.stride as u64,

@@ -1,32 +1,40 @@
 //! Where data lives: the shards of a job, the ways to cut an index space over them, and the memory
 //! of fields, scalars and matrices. Nothing here runs a statement.
 
+mod arena;
 mod cells;
 mod cuboid;
 mod derived;
 mod digest;
 mod field;
+mod gates;
 mod ledger;
 mod long_rows;
 mod machine;
 mod matrix;
+mod meetings;
 mod partition;
 mod recut;
 mod route;
+mod shares;
+mod ways;
 
 use std::cell::Cell;
 
 pub(crate) use cells::{Cells, Slot};
 pub(crate) use cuboid::Cuboid;
 pub use digest::Digest;
-pub(crate) use field::{Element, FieldCell, Filled, MOST_POINTS, Part, Storage, Tenure};
+pub(crate) use field::{Element, FieldCell, Filled, MOST_POINTS, Part, State, Storage, Tenure};
+pub(crate) use gates::Gates;
 pub(crate) use ledger::{Need, Reservation};
 pub(crate) use long_rows::{LongRow, LongRows};
 pub(crate) use machine::{Choice, Machine};
 pub(crate) use matrix::{MatrixPart, MatrixStore};
 pub(crate) use partition::{Partition, axes_of, cut_by_weights, least_surface};
-pub use route::Transport;
 pub(crate) use route::{Message, Route};
+pub(crate) use shares::Shares;
+pub use ways::Transport;
+pub(crate) use ways::Way;
 
 thread_local! {
     static NEXT_ID: Cell<u64> = const { Cell::new(1) };

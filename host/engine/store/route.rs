@@ -1,56 +1,25 @@
-//! Carries packed messages from each shard's outbox to the inboxes of others.
+//! Carries packed messages into the inboxes of other shards.
 //!
-//! An exchange has three phases, so that work can be put between them: [`Route::start`] after the
-//! packing is queued, [`Route::post`] once the GPUs have other work, and [`Route::finish`] before
-//! the unpacking.
+//! A kernel packs each message where it [lands](Route::landings): in the receiver's inbox if it can
+//! reach that, and otherwise in an outbox from which the host passes it on. An inbox has two halves,
+//! which the [meetings](super::meetings) use in turn.
 
-use std::cell::RefCell;
-use std::fmt;
+use std::any::Any;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
+use super::{Machine, Way, fresh_id};
+use crate::backend::comm::{Call, Request};
+use crate::backend::device::{Buffer, Space, Span};
+use crate::error::Result;
+use crate::gpu_kernels::total::{SHARES_AT_ONCE, Share};
 
-use super::Machine;
-use crate::backend::comm::{Call, Comm, Request};
-use crate::backend::device::{Buffer, Device, Mark, Space, Span};
-use crate::error::{Error, Result};
-
-/// How messages travel between GPUs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Transport {
-    /// The best that each pair has: a device or peer copy within a process, CUDA IPC within a node,
-    /// CUDA-aware MPI if the MPI says that it is, and staging otherwise.
-    #[default]
-    Auto,
-    /// CUDA IPC within a node, with an error if that fails.
-    Ipc,
-    /// CUDA-aware MPI between all ranks.
-    CudaAware,
-    /// Pinned host memory for everything, also within a process.
-    Staging,
-}
-
-impl Transport {
-    pub(crate) const ALL: [Self; 4] = [Self::Auto, Self::Ipc, Self::CudaAware, Self::Staging];
-
-    pub(super) fn check(self, comm: &Comm) -> Result<()> {
-        if self == Self::CudaAware && !comm.is_cuda_aware() {
-            let cause = "the transport cuda-aware was asked for, but this MPI is not CUDA-aware";
-            return Err(Error::Input(cause.into()));
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["auto", "ipc", "cuda-aware", "staging"][*self as usize])
-    }
-}
+/// Each half of an inbox is padded with zeros to a multiple of this.
+const PADDING: u64 = (SHARES_AT_ONCE * size_of::<Share>()) as u64;
+const DATA: u32 = 0;
 
 /// The points that one shard sends to another. A route takes its messages sorted, which is also
-/// their order in each outbox and inbox.
+/// their order in each inbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Message {
     pub from: usize,
@@ -58,308 +27,201 @@ pub(crate) struct Message {
     pub points: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Way {
-    /// Between two GPU shards of this process.
-    Direct,
-    /// Through host memory, by MPI or by a plain copy.
-    Host,
-    /// By MPI, from and to device memory.
-    Aware,
-    /// The receiver copies from the sender's outbox, which it has mapped at this address.
-    Ipc(u64),
-}
-
-/// A message, with the local shard and the offset at each end that is on this rank.
+/// A message with an end on this rank.
 struct Leg {
-    from: Option<(usize, u64)>,
-    to: Option<(usize, u64)>,
+    message: Message,
+    way: Way,
+    /// The rank at the other end.
     peer: usize,
     bytes: usize,
-    way: Way,
-}
-
-/// An outbox or an inbox. On a GPU it has a twin in pinned memory if any message needs that.
-struct Mailbox {
-    own: Buffer,
+    /// Where the sender packs it in each turn, if it is on this rank.
+    landing: Option<[u64; 2]>,
+    /// The local shard that receives it, and its place in that one's inbox.
+    arrival: Option<(usize, u64)>,
+    outbox: Option<Buffer>,
+    /// Host memory from which a GPU fetches it.
     staged: Option<Buffer>,
 }
 
-impl Mailbox {
-    fn address(&self, way: Way, offset: u64) -> u64 {
-        self.staged.as_ref().filter(|_| way == Way::Host).unwrap_or(&self.own).address() + offset
-    }
-}
-
-#[derive(Default)]
-struct Flight {
-    packed: Vec<Mark>,
-    /// Copies between GPUs, and a local shard that must wait for each.
-    copies: Vec<(usize, Mark)>,
-    requests: Vec<Request>,
-}
-
 pub(crate) struct Route {
+    pub id: u64,
     legs: Vec<Leg>,
-    outboxes: Vec<Mailbox>,
-    inboxes: Vec<Mailbox>,
-    flight: RefCell<Flight>,
-    imports: Vec<(Rc<dyn Device>, u64)>,
+    /// For each local shard that receives anything.
+    inboxes: Vec<Option<Buffer>>,
+    /// What the sender of listed points has made of the landings, for each local shard and turn.
+    pub runs: OnceCell<Vec<[Option<Buffer>; 2]>>,
+    imports: Vec<Box<dyn Any>>,
+    /// Set from a post until its messages have ended.
+    requests: RefCell<Option<Vec<Request>>>,
     retired: Rc<RefCell<Vec<Buffer>>>,
 }
 
-const DATA: u32 = 0;
-const TAKEN: u32 = 1;
-
 impl Route {
-    /// A collective call. `messages` are those with an end on this rank, sorted.
+    /// `messages` are those with an end on this rank, sorted. A collective call if the job
+    /// [uses IPC](Machine::uses_ipc).
     pub fn new(machine: &Machine, call: Call, messages: &[Message], size: usize) -> Result<Self> {
-        let mut ends = vec![[0_u64; 2]; machine.devices.len()];
-        let legs = messages.iter().map(|message| {
-            let bytes = message.points * size;
-            let mut end = |shard: usize, side: usize| {
-                let local = machine.local.contains(&shard).then(|| shard - machine.local.start)?;
-                ends[local][side] += bytes as u64;
-                Some((local, ends[local][side] - bytes as u64))
-            };
-            let (from, to) = (end(message.from, 0), end(message.to, 1));
-            let peer = machine.shards[if from.is_some() { message.to } else { message.from }].rank;
-            Leg { from, to, peer, bytes, way: way(machine, message, peer) }
-        });
-        let legs = legs.collect();
-        let boxes = |side: usize| {
-            let sizes = machine.devices.iter().zip(&ends);
-            let own =
-                sizes.map(|(device, end)| Buffer::zeros(device, Space::Own, end[side] as usize));
-            own.map(|own| Ok(Mailbox { own: own?, staged: None })).collect::<Result<Vec<_>>>()
-        };
-        let (outboxes, inboxes, retired) = (boxes(0)?, boxes(1)?, machine.retired.clone());
-        let (flight, imports) = Default::default();
-        let mut route = Self { legs, outboxes, inboxes, flight, imports, retired };
-        if machine.comm.size() > 1 && machine.shards.iter().any(|shard| shard.is_gpu()) {
-            route.map_outboxes(machine, call)?;
+        let mut filled = vec![0; machine.devices.len()];
+        let mut legs = Vec::new();
+        for &message in messages.iter().filter(|message| message.points > 0) {
+            let [source, target] = [message.from, message.to].map(|shard| machine.local_of(shard));
+            let (way, bytes) = (machine.way(message.from, message.to), message.points * size);
+            let buffer = |local: usize, space| Buffer::zeros(&machine.devices[local], space, bytes);
+            let space = if way == Way::Host { Space::Staging } else { Space::Own };
+            let outbox = source.filter(|_| way.is_relayed()).map(|local| buffer(local, space));
+            let outbox = outbox.transpose()?;
+            let staged =
+                target.filter(|&to| way == Way::Host && machine.devices[to].gpu().is_some());
+            let arrival = target.map(|local| (local, filled[local]));
+            target.into_iter().for_each(|local| filled[local] += bytes as u64);
+            legs.push(Leg {
+                message,
+                way,
+                peer: machine.shards[if source.is_some() { message.to } else { message.from }].rank,
+                bytes,
+                landing: outbox.as_ref().map(|outbox| [outbox.address(); 2]),
+                arrival,
+                outbox,
+                staged: staged.map(|local| buffer(local, Space::Staging)).transpose()?,
+            });
         }
-        route.stage(machine)?;
-        let mut ways: Vec<_> = route.legs.iter().map(|leg| leg.way.name()).collect();
-        ways.sort_unstable();
-        ways.dedup();
-        if !ways.is_empty() {
-            machine.comm.log(&format!("{call} travels by {}", ways.join(", ")));
+        let inboxes = machine.devices.iter().zip(filled).map(|(device, bytes)| {
+            let bytes = 2 * bytes.next_multiple_of(PADDING) as usize;
+            (bytes > 0).then(|| Buffer::zeros(device, Space::Own, bytes)).transpose()
+        });
+        let mut route = Self {
+            id: fresh_id(),
+            legs,
+            inboxes: inboxes.collect::<Result<_>>()?,
+            runs: OnceCell::new(),
+            imports: Vec::new(),
+            requests: RefCell::default(),
+            retired: machine.meetings.retired.clone(),
+        };
+        for leg in 0..route.legs.len() {
+            if route.legs[leg].way == Way::Direct {
+                route.legs[leg].landing =
+                    Some([0, 1].map(|turn| route.place(&route.legs[leg], turn)));
+            }
+        }
+        if machine.uses_ipc() {
+            route.map_inboxes(machine, call)?;
         }
         Ok(route)
     }
 
-    /// Trades IPC handles. If any rank cannot open one, all fall back.
-    fn map_outboxes(&mut self, machine: &Machine, call: Call) -> Result<()> {
-        let (comm, is_ipc) = (&machine.comm, |leg: &&mut Leg| matches!(leg.way, Way::Ipc(_)));
+    /// Writes to the log how some messages travel.
+    pub fn describe(machine: &Machine, call: Call, messages: &[Message]) {
+        let name =
+            |&Message { from, to, .. }| machine.way(from, to).name(machine.shards[to].is_gpu());
+        let ways = std::collections::BTreeSet::from_iter(messages.iter().map(name));
+        if !ways.is_empty() {
+            machine.comm.log(&format!("{call} travels by {}", Vec::from_iter(ways).join(", ")));
+        }
+    }
+
+    /// Has each sender by IPC map its receiver's inbox.
+    fn map_inboxes(&mut self, machine: &Machine, call: Call) -> Result<()> {
+        let comm = &machine.comm;
         let gpu = |local: usize| machine.devices[local].gpu().expect("IPC joins GPUs");
+        // The new inboxes are then cleared, and the mappings of dropped routes are closed.
+        machine.drain(call)?;
         let mut offers = vec![Vec::new(); comm.size()];
-        let exported = self.legs.iter_mut().filter(is_ipc).try_for_each(|leg| {
-            let Some((local, offset)) = leg.from else { return Ok(()) };
-            let handle = gpu(local).export(self.outboxes[local].own.address())?;
-            offers[leg.peer].extend(handle.into_iter().chain([offset]));
+        let exported = self.legs.iter().filter(|leg| leg.way == Way::Ipc).try_for_each(|leg| {
+            let Some((local, _)) = leg.arrival else { return Ok(()) };
+            let inbox = self.inbox(local, 0);
+            offers[leg.peer].extend(gpu(local).export(inbox)?);
+            offers[leg.peer].extend([0, 1].map(|turn| self.place(leg, turn) - inbox));
             Ok(())
         });
-        let mapped = match comm.agree(call, exported) {
-            Ok(()) => {
-                let offers = comm.all_to_all(call, offers)?;
-                let mut offers: Vec<_> = offers.iter().map(|words| words.chunks(9)).collect();
-                let imported = self.legs.iter_mut().filter(is_ipc).try_for_each(|leg| {
-                    let Some((local, _)) = leg.to else { return Ok(()) };
-                    let offer = offers[leg.peer].next().expect("both ends list the same messages");
-                    let address = gpu(local).import(&offer[..8])?;
-                    self.imports.push((machine.devices[local].clone(), address));
-                    leg.way = Way::Ipc(address + offer[8]);
-                    Ok(())
-                });
-                comm.agree(call, imported)
-            }
-            failed => failed,
-        };
-        machine.retired.borrow_mut().clear();
-        match mapped {
-            Err(error) if machine.transport == Transport::Auto && !comm.is_broken() => {
-                comm.log(&format!("CUDA IPC is not used: {error}"));
-                let way = if comm.is_cuda_aware() { Way::Aware } else { Way::Host };
-                self.legs.iter_mut().filter(is_ipc).for_each(|leg| leg.way = way);
-                Ok(())
-            }
-            mapped => mapped,
-        }
+        comm.agree(call, exported)?;
+        let offers = comm.all_to_all(call, offers)?;
+        let mut offers =
+            Vec::from_iter(offers.iter().map(|words| words.as_chunks::<10>().0.iter()));
+        let imported = self.legs.iter_mut().filter(|leg| leg.way == Way::Ipc).try_for_each(|leg| {
+            let Some(local) = machine.local_of(leg.message.from) else { return Ok(()) };
+            let offer = offers[leg.peer].next().expect("both ends list the same messages");
+            let [handle @ .., even, odd] = *offer;
+            let (inbox, mapping) = gpu(local).import(handle)?;
+            self.imports.push(mapping);
+            leg.landing = Some([inbox + even, inbox + odd]);
+            Ok(())
+        });
+        self.retired.borrow_mut().clear();
+        comm.agree(call, imported)
     }
 
-    fn stage(&mut self, machine: &Machine) -> Result<()> {
-        for leg in self.legs.iter().filter(|leg| leg.way == Way::Host) {
-            for (end, boxes) in [(leg.from, &mut self.outboxes), (leg.to, &mut self.inboxes)] {
-                let Some((local, _)) = end else { continue };
-                let (device, Mailbox { own, staged }) =
-                    (&machine.devices[local], &mut boxes[local]);
-                if device.gpu().is_some() && staged.is_none() {
-                    *staged = Some(Buffer::zeros(device, Space::Staging, own.bytes())?);
-                }
-            }
-        }
-        Ok(())
+    /// The messages of a shard on this rank, each with the address at which it is packed.
+    pub fn landings(&self, shard: usize, turn: usize) -> impl Iterator<Item = (Message, u64)> {
+        let first = self.legs.partition_point(|leg| leg.message.from < shard);
+        let own = self.legs[first..].iter().take_while(move |leg| leg.message.from == shard);
+        own.map(move |leg| (leg.message, leg.landing.expect("the sender is here")[turn]))
     }
 
-    pub fn outbox(&self, local: usize) -> u64 {
-        self.outboxes[local].own.address()
+    /// Where a local shard finds its messages, one after another.
+    pub fn inbox(&self, local: usize, turn: usize) -> u64 {
+        let half = |inbox: &Buffer| inbox.address() + (turn * inbox.bytes() / 2) as u64;
+        self.inboxes[local].as_ref().map_or(0, half)
     }
 
-    pub fn inbox(&self, local: usize) -> u64 {
-        self.inboxes[local].own.address()
+    fn place(&self, leg: &Leg, turn: usize) -> u64 {
+        let (local, offset) = leg.arrival.expect("the receiver is here");
+        self.inbox(local, turn) + offset
     }
 
-    /// Whether this rank has no messages.
-    pub fn is_idle(&self) -> bool {
-        self.legs.is_empty()
+    /// Whether any message of this rank takes this way.
+    pub fn takes(&self, way: Way) -> bool {
+        self.legs.iter().any(|leg| leg.way == way)
     }
 
-    /// Queues the copies of one side's staged messages, into pinned memory or out of it.
-    fn copy_staged(&self, machine: &Machine, outgoing: bool) -> Result<()> {
-        for leg in self.legs.iter().filter(|leg| leg.way == Way::Host) {
-            let (end, boxes) =
-                if outgoing { (leg.from, &self.outboxes) } else { (leg.to, &self.inboxes) };
-            let Some((local, offset)) = end else { continue };
-            if let Mailbox { own, staged: Some(staged) } = &boxes[local] {
-                let (own, staged) = (own.address() + offset, staged.address() + offset);
-                let (from, to) = if outgoing { (own, staged) } else { (staged, own) };
-                // SAFETY: the message lies within both buffers.
-                unsafe { machine.devices[local].copy(Span { from, to, bytes: leg.bytes })? };
-            }
-        }
-        Ok(())
+    /// The copies by which local GPUs fetch what the host has received for them.
+    pub fn fetches(&self, turn: usize) -> impl Iterator<Item = (usize, Span)> {
+        self.legs.iter().filter_map(move |leg| {
+            let (from, (local, _)) = (leg.staged.as_ref()?.address(), leg.arrival?);
+            Some((local, Span { from, to: self.place(leg, turn), bytes: leg.bytes }))
+        })
     }
 
-    fn span(&self, leg: &Leg) -> Option<([usize; 2], Span)> {
-        let ((source, from), (target, to)) = leg.from.zip(leg.to)?;
-        let from = self.outboxes[source].address(leg.way, from);
-        let to = self.inboxes[target].address(leg.way, to);
-        Some(([source, target], Span { from, to, bytes: leg.bytes }))
-    }
-
-    /// The marks set here also follow the unpacking of the exchange before, which frees the inboxes.
-    pub fn start(&self, machine: &Machine) -> Result<()> {
-        if self.is_idle() {
-            return Ok(());
-        }
-        self.copy_staged(machine, true)?;
-        let Flight { packed, copies, .. } = &mut *self.flight.borrow_mut();
-        *packed = machine.mark()?;
-        for leg in self.legs.iter().filter(|leg| leg.way == Way::Direct) {
-            let (ends, span) = self.span(leg).expect("a direct copy has both ends here");
-            let gpu = machine.devices[ends[1]].gpu().expect("a direct copy joins GPUs");
-            // SAFETY: the message lies within both boxes, and both shards wait for it in `finish`.
-            let done = unsafe { gpu.copy_beside(&ends.map(|local| packed[local]), span)? };
-            copies.extend(ends.map(|local| (local, done)));
-        }
-        Ok(())
-    }
-
-    pub fn post(&self, machine: &Machine, call: Call) -> Result<()> {
-        let mut legs = self.legs.iter().filter(|leg| leg.way != Way::Direct).peekable();
-        if legs.peek().is_none() {
-            return Ok(());
-        }
-        let (comm, Flight { packed, requests, .. }) =
-            (&machine.comm, &mut *self.flight.borrow_mut());
-        machine.wait_for_all(call, packed)?;
+    /// Starts to pass the messages on, once they are packed and no work uses the inboxes' halves.
+    pub fn post(&self, machine: &Machine, call: Call, turn: usize) {
+        let comm = &machine.comm;
+        let mut requests = Vec::new();
         comm.begin(call);
-        for leg in legs {
-            // An empty message says that the outbox is ready.
-            let bytes = if matches!(leg.way, Way::Ipc(_)) { 0 } else { leg.bytes };
-            // SAFETY: the message lies within its boxes, which nothing touches before `finish` has
-            // waited, and which are leaked if that fails.
+        for leg in self.legs.iter().filter(|leg| leg.way.is_relayed()) {
+            let from = leg.outbox.as_ref().map(|outbox| outbox.address() as *const u8);
+            let own = || leg.arrival.map(|_| self.place(leg, turn));
+            let to = leg.staged.as_ref().map(Buffer::address).or_else(own).map(|to| to as *mut u8);
+            // SAFETY: nothing touches either end before `deliver` has waited, and both are leaked
+            // if that fails. Within a rank both are in host memory.
             unsafe {
-                match (self.span(leg), leg.from, leg.to) {
-                    (Some((_, span)), ..) => machine.cpu.copy(span)?,
-                    (None, Some((local, offset)), _) => {
-                        let data = self.outboxes[local].address(leg.way, offset);
-                        requests.push(comm.send(leg.peer, DATA, data as *const u8, bytes));
-                    }
-                    (None, None, to) => {
-                        let (local, offset) = to.expect("a message has an end here");
-                        let data = self.inboxes[local].address(leg.way, offset);
-                        requests.push(comm.receive(leg.peer, DATA, data as *mut u8, bytes));
-                    }
+                match (from, to) {
+                    (Some(from), Some(to)) => to.copy_from_nonoverlapping(from, leg.bytes),
+                    (Some(from), None) => requests.push(comm.send(leg.peer, DATA, from, leg.bytes)),
+                    (None, Some(to)) => requests.push(comm.receive(leg.peer, DATA, to, leg.bytes)),
+                    (None, None) => unreachable!("a message has an end here"),
                 }
             }
         }
-        Ok(())
+        self.requests.replace(Some(requests));
     }
 
-    pub fn finish(&self, machine: &Machine, call: Call) -> Result<()> {
-        let Flight { packed, copies, requests } = &mut *self.flight.borrow_mut();
-        if !requests.is_empty() {
+    /// Waits for what has been posted.
+    pub fn deliver(&self, machine: &Machine, call: Call) -> Result<()> {
+        let mut requests = self.requests.borrow_mut();
+        if let Some(requests) = requests.as_mut().filter(|requests| !requests.is_empty()) {
             machine.comm.wait(call, requests)?;
-            self.pull(machine, call, requests)?;
         }
-        packed.clear();
-        for (local, done) in copies.drain(..) {
-            machine.devices[local].gpu().expect("a direct copy joins GPUs").wait(done)?;
-        }
-        self.copy_staged(machine, false)
-    }
-
-    /// Copies from the mapped outboxes, and waits until the others have copied from this rank's.
-    fn pull(&self, machine: &Machine, call: Call, requests: &mut Vec<Request>) -> Result<()> {
-        let (comm, nothing) = (&machine.comm, std::ptr::dangling_mut());
-        for leg in &self.legs {
-            let Way::Ipc(from) = leg.way else { continue };
-            // SAFETY: the sender has said that its outbox is ready, and the messages are empty.
-            unsafe {
-                let Some((local, offset)) = leg.to else {
-                    requests.push(comm.receive(leg.peer, TAKEN, nothing, 0));
-                    continue;
-                };
-                let span = Span { from, to: self.inbox(local) + offset, bytes: leg.bytes };
-                let gpu = machine.devices[local].gpu().expect("IPC joins GPUs");
-                machine.wait(call, local, gpu.copy_beside(&[], span)?)?;
-                requests.push(comm.send(leg.peer, TAKEN, nothing, 0));
-            }
-        }
-        if requests.is_empty() { Ok(()) } else { comm.wait(call, requests) }
-    }
-}
-
-fn way(machine: &Machine, message: &Message, peer: usize) -> Way {
-    let (comm, transport) = (&machine.comm, machine.transport);
-    let gpus = [message.from, message.to].iter().all(|&shard| machine.shards[shard].is_gpu());
-    match transport {
-        _ if !gpus => Way::Host,
-        Transport::Staging => Way::Host,
-        _ if peer == comm.rank() => Way::Direct,
-        Transport::Auto | Transport::Ipc if comm.same_node(peer) => Way::Ipc(0),
-        _ if comm.is_cuda_aware() => Way::Aware,
-        _ => Way::Host,
-    }
-}
-
-impl Way {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Direct => "device or peer copy",
-            Self::Host => "host memory",
-            Self::Aware => "CUDA-aware MPI",
-            Self::Ipc(_) => "CUDA IPC",
-        }
+        *requests = None;
+        Ok(())
     }
 }
 
 impl Drop for Route {
     fn drop(&mut self) {
-        for (device, address) in &self.imports {
-            // SAFETY: every copy from the mapping was waited for.
-            unsafe { device.gpu().expect("IPC joins GPUs").close_import(*address) };
-        }
-        if !self.flight.borrow().packed.is_empty() {
+        if self.requests.get_mut().is_some() {
             // The exchange failed halfway, and MPI may still use the boxes.
-            std::mem::forget((
-                std::mem::take(&mut self.outboxes),
-                std::mem::take(&mut self.inboxes),
-            ));
-        } else if self.legs.iter().any(|leg| matches!(leg.way, Way::Ipc(_))) {
-            self.retired.borrow_mut().extend(self.outboxes.drain(..).map(|outbox| outbox.own));
+            std::mem::forget((std::mem::take(&mut self.legs), std::mem::take(&mut self.inboxes)));
+        } else if self.takes(Way::Ipc) {
+            self.retired.borrow_mut().extend(self.inboxes.drain(..).flatten());
         }
     }
 }

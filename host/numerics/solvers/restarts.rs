@@ -8,7 +8,9 @@ use std::panic::Location;
 use super::cycle::Control;
 use super::scaling::{ScaledPreconditioner, ScaledSystem, Scaling, Weights, Whole, slack};
 use super::{Cycle, Operator, Solver};
+use crate::api::field::Doing;
 use crate::backend::comm::Call;
+use crate::engine::exec::End;
 use crate::engine::plan::words_of;
 use crate::error::Site;
 use crate::gpu_kernels::restarts::{BeginCycle, Correct, CorrectedSum, GoBack};
@@ -79,29 +81,8 @@ impl<T: Float> Solver<T> {
         site: Site,
     ) -> Result<bool> {
         let runtime = self.world.0.clone();
-        let scaling = self.scaling(a, m);
-        let mut settings = words_of(&self.goal_for(a, scaling));
-        runtime.meet(Call::new("solve", site), &settings);
-        if self.method.is_closed() {
-            settings.extend(scaling.words());
-            settings.extend(self.control.observers.words());
-            settings.push(m.map_or(0, |m| 1 + u64::from(m.is_pointwise())));
-            let revision =
-                m.and_then(|m| Some([std::ptr::from_ref(m).addr() as u64, m.revision()?]));
-            settings.extend(revision.iter().flatten());
-            // These statements never run. They show all that the solve takes from outside.
-            let sample = |(this, x): &mut (&mut Self, &mut Field<T>)| {
-                this.factors.write(scaling, a, m);
-                a.apply(&mut this.r, x);
-                m.filter(|_| revision.is_none())
-                    .inspect(|m| m.apply(&mut this.correction, &this.r));
-                x.set(b);
-            };
-            let record = |(this, x): &mut (&mut Self, &mut Field<T>)| this.record(x, a, b, m);
-            let subject = &mut (&mut *self, &mut *x);
-            if let Some(end) = runtime.run_as_before(site, subject, &settings, sample, record)? {
-                return Ok(end.code == SOLVED);
-            }
+        if let Some(end) = self.run_closed(x, a, b, m, site, Doing::Run)? {
+            return Ok(end.code == SOLVED);
         }
         let mut verdict = self.start(x, a, b, m);
         loop {
@@ -115,6 +96,39 @@ impl<T: Float> Solver<T> {
                 return Ok(end.code == SOLVED);
             }
         }
+    }
+
+    /// Runs or rehearses a whole solve as one kept schedule, unless it needs the host.
+    pub(super) fn run_closed(
+        &mut self,
+        x: &mut Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+        site: Site,
+        doing: Doing,
+    ) -> Result<Option<End>> {
+        let runtime = self.world.0.clone();
+        let scaling = self.scaling(a, m);
+        let mut settings = words_of(&self.goal_for(a, scaling));
+        runtime.meet(Call::new("solve", site), &settings);
+        if !self.method.is_closed() {
+            return Ok(None);
+        }
+        settings.extend(scaling.words());
+        settings.extend(self.control.observers.words());
+        settings.push(m.map_or(0, |m| 1 + u64::from(m.is_pointwise())));
+        let revision = m.and_then(|m| Some([std::ptr::from_ref(m).addr() as u64, m.revision()?]));
+        settings.extend(revision.iter().flatten());
+        // These statements never run. They show all that the solve takes from outside.
+        let sample = |(this, x): &mut (&mut Self, &mut Field<T>)| {
+            this.factors.write(scaling, a, m);
+            a.apply(&mut this.r, x);
+            m.filter(|_| revision.is_none()).inspect(|m| m.apply(&mut this.correction, &this.r));
+            x.set(b);
+        };
+        let record = |(this, x): &mut (&mut Self, &mut Field<T>)| this.record(x, a, b, m);
+        runtime.run_as_before(site, doing, &mut (self, x), &settings, sample, record)
     }
 
     /// Records a whole solve in a body that is being recorded.

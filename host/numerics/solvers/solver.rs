@@ -10,7 +10,7 @@ use super::refusal::require_finite;
 use super::scaling::Factors;
 use super::walls::correction_for;
 use super::{Attempt, Method, Operator, Report, Status};
-use crate::api::field::fail_if;
+use crate::api::field::{Doing, fail_if};
 use crate::error::{Site, line_of};
 use crate::gpu_kernels::solvers::{Dip, Limits};
 use crate::gpu_kernels::verdict::{Goal, Rows, Standing};
@@ -212,6 +212,31 @@ impl<T: Float> Solver<T> {
             runtime.unless_skipped(site, || self.solve_now(x, a, b, m, site).map(drop))?;
         }
         Ok(Attempt { status: &self.status, iterations: &self.control.iterations })
+    }
+
+    /// Does all for a solve with these arguments and settings but run it, as [`World::prepare`]
+    /// does. It changes no value.
+    #[track_caller]
+    pub fn prepare(
+        &mut self,
+        x: &mut Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+    ) -> Result<()> {
+        /// The iterations of a method that is not closed have no new kernels after this many.
+        const TELLING: u64 = 64;
+        let (site, world) = (Location::caller(), self.world.clone());
+        world.0.outside_bodies("`prepare`", site)?;
+        self.admit(x, a, b)?;
+        if self.run_closed(x, a, b, m, site, Doing::Rehearse)?.is_some() {
+            return Ok(());
+        }
+        let most = self.goal.max_iterations;
+        self.goal.max_iterations = most.min(TELLING);
+        let prepared = world.prepare(|| self.record(x, a, b, m));
+        self.goal.max_iterations = most;
+        prepared
     }
 
     /// The figures of the last solve that ran. All ranks call it together.

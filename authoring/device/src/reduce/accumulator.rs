@@ -5,8 +5,8 @@
 //! the term alone, and counters never carry, so any order and grouping gives the same integers.
 //! Only the highest bin that any term reached and the two below it are kept.
 //!
-//! A slice is at most 2^31, so one accumulator takes 2^32 terms. Beyond that the host merges
-//! counters in 128 bits.
+//! A slice is at most 2^31, so one accumulator takes 2^32 terms. Those of several shards are
+//! merged in 128 bits.
 
 #![allow(missing_docs)]
 
@@ -154,6 +154,17 @@ impl Accumulator {
         }
         let slices = Self::slices(term * self.scale());
         self.counters = [0, 1, 2].map(|i| self.counters[i].wrapping_add(slices[i]));
+    }
+
+    /// Adds the terms of another. Together they must be fewer than 2^32.
+    #[inline(always)]
+    pub fn merge(&mut self, codec: Codec, mut other: Self) {
+        let low = self.low.max(other.low);
+        self.raise(low);
+        other.raise(low);
+        self.flags |= other.flags;
+        let ([a, b, c], [d, e, f]) = (self.counters, other.counters);
+        self.counters = [codec.combine(a, d), codec.combine(b, e), codec.combine(c, f)];
     }
 
     /// The biased exponent.

@@ -213,6 +213,7 @@ impl Watch {
     pub fn accept(&self, aloud: bool) -> Verdict {
         let mut verdict = self.board().verdict.clone().expect("a verdict has been given");
         verdict.error = self.failure.get_or_init(|| verdict.error).clone();
+        super::release::those_of(self);
         if !self.has_accepted.swap(true, Relaxed) {
             self.log_position("at the end of the job");
             self.log(&verdict.error.to_string());

@@ -146,6 +146,7 @@ impl Rounds {
                 // A launcher may kill the other ranks as soon as one has ended.
                 thread::sleep(LINGER);
                 self.watch.board().remove();
+                crate::backend::comm::release::all();
                 signals::terminate();
             }
         }

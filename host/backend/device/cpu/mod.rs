@@ -3,21 +3,20 @@
 mod memory;
 mod panic;
 mod pass;
-mod schedule;
+mod recipe;
+mod tail;
 mod terms;
 
 use std::alloc::Layout;
-use std::cell::RefCell;
 use std::ptr::copy_nonoverlapping;
 use std::rc::Rc;
 
-use kernweave_device::abi::Accumulator;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-pub(crate) use panic::catch_panic;
+use panic::catch_panic;
 
-use super::{Device, Identity, Launch, MAX_PARTS, MAX_REDUCTIONS, Mark, Shape, Space, Span};
+use super::{Device, Gate, Identity, Launch, Shape, Space};
 use crate::error::{Error, Result};
 
 const ALIGN: usize = 128;
@@ -27,7 +26,6 @@ const MAPPED: usize = 1 << 18;
 pub(crate) struct Cpu {
     identity: Identity,
     pool: Rc<ThreadPool>,
-    collected: RefCell<[[Accumulator; MAX_REDUCTIONS]; MAX_PARTS]>,
 }
 
 impl Cpu {
@@ -48,16 +46,7 @@ impl Cpu {
             hardware: "cpu".into(),
             free_bytes: system.available_memory().min(allowed.unwrap_or(u64::MAX)),
         };
-        Ok(Self { identity, pool: Rc::new(pool), collected: RefCell::default() })
-    }
-
-    /// A device for one more shard on the same threads.
-    pub fn another(&self) -> Self {
-        Self {
-            identity: self.identity.clone(),
-            pool: self.pool.clone(),
-            collected: RefCell::default(),
-        }
+        Ok(Self { identity, pool: Rc::new(pool) })
     }
 
     pub fn pool(&self) -> &ThreadPool {
@@ -116,17 +105,13 @@ impl Device for Cpu {
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy(Span { from: bytes.as_ptr() as u64, to, bytes: bytes.len() }) }
+        unsafe { copy_nonoverlapping(bytes.as_ptr(), to as *mut u8, bytes.len()) };
+        Ok(())
     }
 
     unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy(Span { from, to: bytes.as_mut_ptr() as u64, bytes: bytes.len() }) }
-    }
-
-    unsafe fn copy(&self, Span { from, to, bytes }: Span) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        unsafe { copy_nonoverlapping(from as *const u8, bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
     }
 
@@ -135,23 +120,17 @@ impl Device for Cpu {
             return Err(Error::Device("a raw kernel cannot run on the CPU".into()));
         };
         // SAFETY: the caller's promise.
-        let sums = unsafe { pass::run(&self.pool, launch.routine, launch.words, extents)? };
-        // Copies and boundary kernels run between the parts of a pass, and must leave its sums.
-        if launch.routine.reductions().next().is_some() {
-            self.collected.borrow_mut()[launch.part] = sums;
+        unsafe {
+            if *(launch.gate.control as *const u32) != 0 {
+                return Ok(());
+            }
+            let sums = pass::run(&self.pool, &launch.routine, &launch.words, extents)?;
+            tail::run(launch, &sums)
         }
-        Ok(())
     }
 
-    fn collect(&self, part: usize) -> [Accumulator; MAX_REDUCTIONS] {
-        self.collected.borrow()[part]
-    }
-
-    fn mark(&self) -> Result<Mark> {
-        Ok(Mark::default())
-    }
-
-    fn reached(&self, _: Mark) -> Result<bool> {
-        Ok(true)
+    unsafe fn open(&self, gate: Gate) {
+        // SAFETY: the caller's promise.
+        unsafe { *(gate.control as *mut u32) = 0 };
     }
 }

@@ -12,7 +12,7 @@ thread_local! {
 }
 
 /// Runs kernels. Other panics still reach the hook that was set before the first call.
-pub(crate) fn catch_panic<R>(kernels: impl FnOnce() -> R) -> Result<R> {
+pub(super) fn catch_panic<R>(kernels: impl FnOnce() -> R) -> Result<R> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let earlier = panic::take_hook();

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use kernweave_device::abi::Role;
 use rayon::ThreadPool;
 
-use super::schedule::{Schedule, Sums};
-use super::{catch_panic, terms};
+use super::catch_panic;
+use super::recipe::Recipe;
 use crate::backend::device::{Routine, Var};
 use crate::error::Result;
+use crate::gpu_kernels::total::Share;
 
 /// The points of a chunk.
 const CHUNK: usize = 256;
@@ -30,11 +31,11 @@ pub(super) unsafe fn run(
     routine: &Routine,
     words: &[u64],
     extents: [u32; 3],
-) -> Result<Sums> {
+) -> Result<Share> {
     let [planes, rows, len] = extents.map(|extent| extent as usize);
     let points = planes * rows * len;
     if points == 0 {
-        return Ok(Sums::default());
+        return Ok(Share::default());
     }
     let codes = routine.calls.iter().filter_map(|call| call.code);
     let mut roles = codes.flat_map(|code| code.0.args).map(|kind| kind.role);
@@ -50,7 +51,7 @@ pub(super) unsafe fn run(
         (_, true) => (SHORT_CHUNK, routine.calls.len()),
         _ => (CHUNK, routine.calls.len()),
     };
-    let schedule = Schedule::new(routine, words, [planes, rows, len], chunk, is_large);
+    let recipe = Recipe::new(routine, words, [planes, rows, len], chunk, is_large);
 
     let threads = if points * weight < SERIAL { 1 } else { pool.current_num_threads() };
     let is_stencil = roles.any(|role| matches!(role, Role::Near { .. }));
@@ -59,14 +60,14 @@ pub(super) unsafe fn run(
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < bands * pieces);
     let work = || {
-        let mut sums = Sums::default();
+        let mut sums = Share::default();
         while let Some(task) = take() {
             let (band, piece) = (task / pieces, task % pieces);
             let rows = rows * band / bands..rows * (band + 1) / bands;
             let all = planes * rows.len() * len.div_ceil(chunk);
             let chunks = all * piece / pieces..all * (piece + 1) / pieces;
             // SAFETY: the caller's promise. No two chunks write the same point.
-            catch_panic(|| unsafe { schedule.run(rows, len, chunks, &mut sums) })?;
+            catch_panic(|| unsafe { recipe.run(rows, len, chunks, &mut sums) })?;
         }
         Ok(sums)
     };
@@ -84,11 +85,11 @@ pub(super) unsafe fn run(
         (1..threads).for_each(|_| scope.spawn(|_| share()));
         share();
     });
-    let mut sums = Sums::default();
+    let mut sums = Share::default();
     for part in parts.into_inner().expect("pushing does not panic") {
         let part = part?;
         for (slot, (_, codec)) in routine.reductions().enumerate() {
-            terms::merge(&mut sums[slot], codec, part[slot]);
+            sums[slot].merge(codec, part[slot]);
         }
     }
     Ok(sums)

@@ -34,15 +34,6 @@ pub(super) unsafe fn add_products(to: &mut Accumulator, codec: Codec, at: [u64; 
     }
 }
 
-/// Merges two accumulators of one shard.
-pub(super) fn merge(to: &mut Accumulator, codec: Codec, mut other: Accumulator) {
-    let low = to.low.max(other.low);
-    to.raise(low);
-    other.raise(low);
-    to.flags |= other.flags;
-    to.counters = std::array::from_fn(|bin| codec.combine(to.counters[bin], other.counters[bin]));
-}
-
 with_simd! {
     fn sum<T: Float>(to: &mut Accumulator, terms: &[T]) {
         add_floats(to, terms.iter().map(|term| term.to_f64()));

@@ -1,14 +1,15 @@
 //! What all shards on one GPU share: its context, compiled code, and memory on its way back.
 
-use std::cell::RefCell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
 use std::rc::Rc;
 
-use cust::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
 use rustc_hash::FxHashMap;
 
-use super::driver::{self, Current, Event, Failure, LaunchEx, OUT_OF_MEMORY, Outcome, cu, get};
+use super::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
+use super::driver::{self, Current, Event, Failure, OUT_OF_MEMORY, Outcome, cu, get};
 use crate::backend::device::ptx::{self, Target, Variant};
 use crate::backend::device::{Identity, Launch, Routine, Space};
 use crate::error::{Error, Result};
@@ -23,6 +24,16 @@ pub(super) struct Function {
     pub name: String,
     /// The blocks that the GPU holds at once.
     pub resident: u32,
+    /// The dynamic shared memory that it is allowed.
+    pub shared_bytes: Cell<u32>,
+}
+
+/// What is given back to the driver.
+pub(super) enum Leftover {
+    Memory(Space, u64),
+    Import(u64),
+    /// Registered host memory, and its owner.
+    Registration(u64, #[expect(dead_code, reason = "it is only dropped")] Rc<dyn Any>),
 }
 
 /// Where a kernel that panics writes its place.
@@ -40,15 +51,17 @@ pub(super) struct Card {
     pub name: String,
     device: sys::CUdevice,
     /// The primary context, which the application's own CUDA code uses too. It is never released.
-    context: sys::CUcontext,
+    pub context: sys::CUcontext,
     processors: u32,
-    /// Present if one launch can start while the one before it ends.
-    pub launch_ex: Option<LaunchEx>,
+    /// Whether one launch can start while the one before it ends, also in a graph.
+    pub overlaps: bool,
+    /// The GPUs whose memory its kernels reach.
+    pub peers: RefCell<Vec<String>>,
     fault: *const Fault,
     by_routine: RefCell<FxHashMap<Rc<Routine>, Variants>>,
     by_text: RefCell<FxHashMap<(String, String), Rc<Function>>>,
     /// Freeing waits for the GPU without a deadline, so memory stays here until its event is past.
-    retired: RefCell<Vec<(Space, u64, Event)>>,
+    retired: RefCell<Vec<(Leftover, Event)>>,
 }
 
 thread_local! {
@@ -91,33 +104,30 @@ impl Card {
             }
             let _current = Current::enter(context);
             let fault = pinned(size_of::<Fault>())? as *const Fault;
-            let launch_ex = driver::launch_ex().filter(|_| generation >= 9);
-            let (name, by_routine, by_text, retired) = (
-                format!("gpu{ordinal}"),
-                RefCell::default(),
-                RefCell::default(),
-                RefCell::default(),
-            );
             let card = Self {
-                name,
+                name: format!("gpu{ordinal}"),
                 device,
                 context,
                 processors,
-                launch_ex,
+                overlaps: generation >= 9 && get!(cuDriverGetVersion())? >= 12030,
+                peers: RefCell::default(),
                 fault,
-                by_routine,
-                by_text,
-                retired,
+                by_routine: RefCell::default(),
+                by_text: RefCell::default(),
+                retired: RefCell::default(),
             };
             Ok((card, generation))
         }
     }
 
-    /// Where this fails, the driver copies between the two through the host.
     fn reach(&self, other: &Self) {
+        const ALREADY_ENABLED: Failure = Failure(704);
         let _current = self.enter();
         // SAFETY: both contexts are alive.
-        let _ = unsafe { cu!(cuCtxEnablePeerAccess(other.context, 0)) };
+        let enabled = unsafe { cu!(cuCtxEnablePeerAccess(other.context, 0)) };
+        if matches!(enabled, Ok(()) | Err(ALREADY_ENABLED)) {
+            self.peers.borrow_mut().push(other.name.clone());
+        }
     }
 
     pub fn enter(&self) -> Current {
@@ -138,6 +148,11 @@ impl Card {
             hardware: uuid.bytes.map(|byte| format!("{byte:02x}")).concat(),
             free_bytes: (free as u64).saturating_sub(RESERVE),
         })
+    }
+
+    pub fn has_panicked(&self) -> bool {
+        // SAFETY: the record is never freed.
+        unsafe { self.fault.read_volatile() }.is_set != 0
     }
 
     /// The error to report, which is a kernel's panic if there was one.
@@ -161,8 +176,8 @@ impl Card {
         if let Some((_, function)) = variants.iter().find(|(known, _)| known == variant) {
             return Ok(function.clone());
         }
-        let target = if self.launch_ex.is_some() { Target::Hopper } else { Target::Volta };
-        let (text, entry) = ptx::module(launch.routine, variant, target)?;
+        let target = if self.overlaps { Target::Hopper } else { Target::Volta };
+        let (text, entry) = ptx::module(&launch.routine, variant, target)?;
         let function = self.load(text, entry, launch.routine.name())?;
         variants.push((variant.clone(), function.clone()));
         Ok(function)
@@ -179,16 +194,14 @@ impl Card {
         let (handle, blocks) = match self.compile(&c_string(&key.0)?, &c_string(&key.1)?, &mut log)
         {
             Ok(compiled) => compiled,
-            // SAFETY: the record is never freed.
-            Err(failure) if unsafe { self.fault.read_volatile() }.is_set != 0 => {
-                return Err(self.explain(failure));
-            }
+            Err(failure) if self.has_panicked() => return Err(self.explain(failure)),
             Err(failure) => {
                 return Err(refuse(format!("{failure} {}", text_of(&log)).trim_end().into()));
             }
         };
+        let resident = blocks.max(1) * self.processors;
         let function =
-            Rc::new(Function { handle, name, resident: blocks.max(1) * self.processors });
+            Rc::new(Function { handle, name, resident, shared_bytes: Cell::new(32 << 10) });
         by_text.insert(key, function.clone());
         Ok(function)
     }
@@ -232,7 +245,7 @@ impl Card {
                     self.retired
                         .borrow()
                         .iter()
-                        .try_for_each(|it| cu!(cuEventSynchronize(it.2.0)))?;
+                        .try_for_each(|(_, after)| cu!(cuEventSynchronize(after.0)))?;
                     self.reap();
                     get!(cuMemAlloc_v2(bytes))
                 }
@@ -241,17 +254,23 @@ impl Card {
         }
     }
 
-    /// Frees memory once `after` is past.
-    pub fn retire(&self, space: Space, address: u64, after: Event) {
-        self.retired.borrow_mut().push((space, address, after));
+    /// Gives something back once `after` is past.
+    pub fn retire(&self, leftover: Leftover, after: Event) {
+        self.retired.borrow_mut().push((leftover, after));
     }
 
     pub fn reap(&self) {
+        if self.retired.borrow().is_empty() {
+            return;
+        }
+        let _current = self.enter();
         // SAFETY: the memory has no owner, and the work that used it is done.
-        self.retired.borrow_mut().retain(|(space, address, after)| unsafe {
-            let freed = cu!(cuEventQuery(after.0)).and_then(|()| match space {
-                Space::Own => cu!(cuMemFree_v2(*address)),
-                Space::Staging => cu!(cuMemFreeHost(*address as *mut c_void)),
+        self.retired.borrow_mut().retain(|(leftover, after)| unsafe {
+            let freed = cu!(cuEventQuery(after.0)).and_then(|()| match *leftover {
+                Leftover::Memory(Space::Own, address) => cu!(cuMemFree_v2(address)),
+                Leftover::Memory(Space::Staging, address) => cu!(cuMemFreeHost(address as _)),
+                Leftover::Import(address) => cu!(cuIpcCloseMemHandle(address)),
+                Leftover::Registration(address, _) => cu!(cuMemHostUnregister(address as _)),
             });
             freed == Err(driver::NOT_READY)
         });

@@ -1,10 +1,37 @@
 //! Calls of the CUDA driver, and the handles that must be given back to it.
+//!
+//! Each function is looked up at its first call. So a program starts where there is no driver, and
+//! can use functions that are newer than `cust` or than the oldest driver that it runs on.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
-use cust::sys;
+/// The types of the driver's functions. Nothing is linked through these declarations.
+pub(super) mod sys {
+    use std::ffi::c_void;
+
+    pub use cust::sys::*;
+
+    use super::{Config, FlagOp};
+
+    unsafe extern "C" {
+        pub fn cuGetErrorString(code: u32, text: *mut *const std::ffi::c_char) -> CUresult;
+        pub fn cuLaunchKernelEx(
+            config: *const Config,
+            function: CUfunction,
+            params: *mut *mut c_void,
+            extra: *mut *mut c_void,
+        ) -> CUresult;
+        pub fn cuStreamBatchMemOp_v2(
+            stream: CUstream,
+            count: u32,
+            operations: *const FlagOp,
+            flags: u32,
+        ) -> CUresult;
+    }
+}
 
 /// A result code other than success. It is a plain number, because drivers return codes that the
 /// bindings' enum does not have.
@@ -13,6 +40,8 @@ pub(super) struct Failure(pub u32);
 
 pub(super) const OUT_OF_MEMORY: Failure = Failure(2);
 pub(super) const NOT_READY: Failure = Failure(600);
+const NO_DRIVER: Failure = Failure(u32::MAX);
+const OLD_DRIVER: Failure = Failure(u32::MAX - 1);
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -20,12 +49,44 @@ pub(super) fn outcome(code: u32) -> Outcome {
     if code == 0 { Ok(()) } else { Err(Failure(code)) }
 }
 
-/// Calls a function of `cust::sys`. It needs an `unsafe` block.
+/// The address of a function whose name ends in a 0.
+pub(super) fn look_up(name: &str) -> Outcome<usize> {
+    static LIBRARY: OnceLock<usize> = OnceLock::new();
+    // SAFETY: both names end in a 0, and the library is never closed.
+    unsafe {
+        let open = || libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) as usize;
+        match *LIBRARY.get_or_init(open) {
+            0 => Err(NO_DRIVER),
+            library => match libc::dlsym(library as *mut c_void, name.as_ptr().cast()) as usize {
+                0 => Err(OLD_DRIVER),
+                address => Ok(address),
+            },
+        }
+    }
+}
+
+/// The function at `address`, which must have the type that `_declared` would return.
+pub(super) unsafe fn typed<F: Recoded>(address: usize, _declared: impl FnOnce() -> F) -> F::Plain {
+    // SAFETY: the caller's promise. The C function returns the enum as a 32-bit integer.
+    unsafe { std::mem::transmute_copy(&address) }
+}
+
+/// Calls a function of [`sys`]. It needs an `unsafe` block.
 macro_rules! cu {
     ($function:ident($($arg:expr),* $(,)?)) => {{
-        let function: unsafe extern "C" fn($(cu!(@any $arg)),*) -> _ = cust::sys::$function;
-        let function = $crate::backend::device::cuda::driver::Recoded::recoded(function);
-        $crate::backend::device::cuda::driver::outcome(function($($arg),*))
+        use $crate::backend::device::cuda::driver;
+        static ADDRESS: std::sync::OnceLock<driver::Outcome<usize>> = std::sync::OnceLock::new();
+        match *ADDRESS.get_or_init(|| driver::look_up(concat!(stringify!($function), "\0"))) {
+            Ok(address) => {
+                let function = driver::typed(address, || {
+                    let declared: unsafe extern "C" fn($(cu!(@any $arg)),*) -> _ =
+                        driver::sys::$function;
+                    declared
+                });
+                driver::outcome(function($($arg),*))
+            }
+            Err(failure) => Err(failure),
+        }
     }};
     (@any $arg:expr) => { _ };
 }
@@ -34,7 +95,6 @@ pub(super) use cu;
 /// A driver function, seen as one that returns a number.
 pub(super) trait Recoded {
     type Plain;
-    fn recoded(self) -> Self::Plain;
 }
 
 macro_rules! recoded {
@@ -42,11 +102,6 @@ macro_rules! recoded {
     ($First:ident $($A:ident)*) => {
         impl<$First, $($A),*> Recoded for unsafe extern "C" fn($First, $($A),*) -> sys::CUresult {
             type Plain = unsafe extern "C" fn($First, $($A),*) -> u32;
-
-            fn recoded(self) -> Self::Plain {
-                // SAFETY: the C function returns the enum as a 32-bit integer.
-                unsafe { std::mem::transmute(self) }
-            }
         }
         recoded!($($A)*);
     };
@@ -64,17 +119,18 @@ pub(super) use get;
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
-        let mut text = std::ptr::null();
-        // SAFETY: the C function takes the enum as a 32-bit integer, and gives a static string.
-        unsafe {
-            std::mem::transmute::<*const (), Describe>(sys::cuGetErrorString as _)(
-                self.0,
-                &raw mut text,
-            );
-            let text = if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) };
-            write!(f, "{} (CUDA error {})", text.to_string_lossy(), self.0)
+        match *self {
+            NO_DRIVER => return f.write_str("libcuda.so.1 cannot be loaded"),
+            OLD_DRIVER => return f.write_str("the driver is too old; this needs CUDA 11.7"),
+            _ => {}
         }
+        let mut text: *const c_char = std::ptr::null();
+        // SAFETY: the driver gives a static string, or none.
+        let text = unsafe {
+            let _ = cu!(cuGetErrorString(self.0, &raw mut text));
+            if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+        };
+        write!(f, "{} (CUDA error {})", text.to_string_lossy(), self.0)
     }
 }
 
@@ -123,11 +179,6 @@ impl Stream {
             get!(cuStreamCreate(sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)).map(Self)
         }
     }
-
-    pub fn record(&self, event: &Event) -> Outcome {
-        // SAFETY: both handles are alive.
-        unsafe { cu!(cuEventRecord(event.0, self.0)) }
-    }
 }
 
 impl Event {
@@ -140,7 +191,7 @@ impl Event {
 
 /// `CUlaunchAttribute`, which is newer than the bindings.
 #[repr(C)]
-pub(super) struct Attribute {
+pub struct Attribute {
     pub id: u32,
     pub value: [u64; 8],
 }
@@ -150,7 +201,7 @@ pub(super) const OVERLAP: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 
 
 /// `CUlaunchConfig`.
 #[repr(C)]
-pub(super) struct Config {
+pub struct Config {
     /// Blocks, threads and the bytes of shared memory.
     pub shape: [u32; 7],
     pub stream: sys::CUstream,
@@ -158,17 +209,29 @@ pub(super) struct Config {
     pub attribute_count: u32,
 }
 
-pub(super) type LaunchEx =
-    unsafe extern "C" fn(*const Config, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+/// `CUstreamBatchMemOpParams`, for a wait or a write.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct FlagOp {
+    operation: sys::CUstreamBatchMemOpType,
+    address: u64,
+    value: u64,
+    /// Zeros ask to wait for at least the value, and to write it after all earlier writes.
+    defaults: [u64; 3],
+}
 
-/// `cuLaunchKernelEx`, if the driver can also capture overlapping launches in a graph.
-pub(super) fn launch_ex() -> Option<LaunchEx> {
-    const SINCE: i32 = 12030;
-    // SAFETY: the calls only write their results, and the function has this type.
-    unsafe {
-        get!(cuDriverGetVersion()).ok().filter(|&version| version >= SINCE)?;
-        let mut address = null_mut();
-        cu!(cuGetProcAddress(c"cuLaunchKernelEx".as_ptr(), &raw mut address, SINCE, 0)).ok()?;
-        std::mem::transmute::<*mut c_void, Option<LaunchEx>>(address)
+impl FlagOp {
+    /// Waits until either half of a flag is not 0.
+    pub fn wait(address: u64) -> Self {
+        let operation = sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        Self { operation, address, value: 1, defaults: [0; 3] }
+    }
+
+    /// Writes its low half.
+    pub fn write(address: u64, value: u64) -> Self {
+        let operation = sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        Self { operation, address, value, defaults: [0; 3] }
     }
 }
+
+const _: () = assert!(size_of::<FlagOp>() == size_of::<sys::CUstreamBatchMemOpParams>());

@@ -2,9 +2,8 @@
 
 use std::ptr::null_mut;
 
-use cust::sys::{self, CUpointer_attribute as Attribute};
-
 use super::card::Card;
+use super::driver::sys::{self, CUpointer_attribute as Attribute};
 use super::driver::{NOT_READY, Outcome, cu};
 use crate::backend::device::Span;
 use crate::error::Result;

@@ -1,14 +1,15 @@
 //! NVIDIA GPUs through the CUDA driver.
 
+mod batch;
 mod card;
+mod compiled;
 mod driver;
 mod foreign;
 mod queue;
 mod shard;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests;
 
-use std::path::Path;
 use std::rc::Rc;
 
 use driver::{Outcome, cu, get};
@@ -28,18 +29,29 @@ pub(crate) fn gpu_count() -> usize {
 }
 
 /// What to tell a user whose machine has a GPU that the program cannot use.
+#[cfg(feature = "cli")]
 pub(crate) fn missing_gpu_hint() -> Option<String> {
-    let failure = visible().err().filter(|_| Path::new("/dev/nvidiactl").exists())?;
+    let failure = visible().err().filter(|_| std::path::Path::new("/dev/nvidiactl").exists())?;
     Some(format!("this machine has a GPU, but its driver says: {failure}"))
 }
 
-pub(crate) fn open_gpu(ordinal: usize) -> Result<Rc<dyn Device>> {
-    #[cfg(test)]
-    if ordinal == tests::ORDINAL {
-        return tests::open();
+/// One shard on each of these GPUs, with one queue for all.
+pub(crate) fn open_gpus(ordinals: &[usize]) -> Result<Vec<Rc<dyn Device>>> {
+    #[cfg(all(test, feature = "cli"))]
+    if ordinals.contains(&tests::ORDINAL) {
+        return ordinals.iter().map(|_| tests::open()).collect();
     }
+    if ordinals.is_empty() {
+        return Ok(Vec::new());
+    }
+    let cards = ordinals.iter().map(|&ordinal| card(ordinal)).collect::<Result<_>>()?;
+    let queue = Rc::new(queue::Streams::open(cards)?);
+    (0..ordinals.len()).map(|lane| Ok(Rc::new(shard::Shard::open(&queue, lane)?) as _)).collect()
+}
+
+fn card(ordinal: usize) -> Result<Rc<card::Card>> {
     let cause = match visible() {
-        Ok(count) if ordinal < count => return Ok(Rc::new(shard::Shard::open(ordinal)?)),
+        Ok(count) if ordinal < count => return card::Card::get(ordinal),
         Ok(count) => format!("this process sees {count} GPU(s), numbered from 0"),
         Err(failure) => format!("there is no working NVIDIA driver and GPU: {failure}"),
     };

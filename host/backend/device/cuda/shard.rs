@@ -1,135 +1,62 @@
-//! One shard's streams on a GPU.
+//! One shard on a GPU: its memory, and its lane of the rank's queue.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::any::Any;
 use std::ffi::c_void;
 use std::rc::Rc;
 
-use cust::sys;
-use kernweave_device::abi::Accumulator;
-use kernweave_device::abi::fold::MOST_BLOCKS;
-
-use super::card::{Card, Function};
-use super::driver::{Event, NOT_READY, Outcome, Stream, cu, get};
+use super::batch::{self, Action};
+use super::card::{Card, Leftover};
+use super::compiled::{Compiled, raw_shape};
+use super::driver::{Event, Outcome, cu, get, sys};
 use super::foreign::is_known_to_the_driver;
-use super::queue::{self, Queue};
-use crate::backend::device::ptx::{CONTROL_BYTES, Variant, Walk};
-use crate::backend::device::{
-    Device, Foreign, Gpu, Identity, Launch, MAX_PARTS, MAX_REDUCTIONS, Mark, Shape, Space, Span,
-    Stamp,
-};
-use crate::error::Result;
-use crate::gpu_kernels::fold::BLOCK;
-
-/// Host memory that kernels write.
-#[repr(C)]
-struct Mailbox {
-    /// Bit 32 is set when the gate closes, above the count of stops.
-    closed: u64,
-    reductions: [[Accumulator; MAX_REDUCTIONS]; MAX_PARTS],
-}
-
-/// A stream with its latest marks. A mark that is set again only makes those wait longer who still
-/// hold it.
-struct Lane {
-    stream: Stream,
-    events: RefCell<VecDeque<Event>>,
-}
-
-impl Lane {
-    fn new() -> Outcome<Self> {
-        Ok(Self { stream: Stream::new()?, events: RefCell::default() })
-    }
-
-    fn mark(&self) -> Outcome<Mark> {
-        const KEPT: usize = 64;
-        let mut events = self.events.borrow_mut();
-        let oldest = if events.len() == KEPT { events.pop_front() } else { None };
-        let event = events.push_back_mut(oldest.map_or_else(|| Event::new(false), Ok)?);
-        self.stream.record(event).map(|()| Mark(event.0 as usize))
-    }
-
-    fn wait(&self, mark: Mark) -> Outcome {
-        // SAFETY: a mark is an event that lives as long as its shard.
-        unsafe { cu!(cuStreamWaitEvent(self.stream.0, mark.0 as sys::CUevent, 0)) }
-    }
-}
+use super::queue::Streams;
+use crate::backend::device::{Device, Foreign, Gate, Gpu, Identity, Launch, Queue};
+use crate::backend::device::{Shape, Space, Span, Stamp};
+use crate::error::{Error, Result};
 
 pub(super) struct Shard {
     identity: Identity,
-    queue: RefCell<Queue>,
-    main: Lane,
-    /// For copies that travel while kernels run.
-    beside: Lane,
-    control: u64,
-    mailbox: *mut Mailbox,
-    /// The kernels since the stream was last seen idle, and the mark that follows them all.
-    running: RefCell<Vec<Rc<Function>>>,
-    end: Cell<usize>,
-    card: Rc<Card>,
+    streams: Rc<Streams>,
+    lane: usize,
+}
+
+/// Gives something back to the driver, after the work that uses it, when it is dropped.
+struct Held {
+    streams: Rc<Streams>,
+    lane: usize,
+    leftover: Option<Leftover>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.leftover.take().into_iter().for_each(|held| self.streams.retire(self.lane, held));
+    }
 }
 
 impl Shard {
-    pub fn open(ordinal: usize) -> Result<Self> {
-        let card = Card::get(ordinal)?;
+    pub fn open(streams: &Rc<Streams>, lane: usize) -> Result<Self> {
+        let card = &streams.cards[lane];
         let _current = card.enter();
-        let open = || {
-            let (main, control) = (Lane::new()?, card.allocate(Space::Own, CONTROL_BYTES)?);
-            // SAFETY: the allocation has this size.
-            unsafe { cu!(cuMemsetD8Async(control, 0, CONTROL_BYTES, main.stream.0))? };
-            Ok(Self {
-                identity: card.identity()?,
-                queue: RefCell::new(Queue::new(card.launch_ex)),
-                main,
-                beside: Lane::new()?,
-                control,
-                mailbox: card.allocate(Space::Staging, size_of::<Mailbox>())? as *mut Mailbox,
-                running: RefCell::default(),
-                end: Cell::new(0),
-                card: card.clone(),
-            })
-        };
-        open().map_err(|failure| card.explain(failure))
+        let identity = card.identity().map_err(|failure| card.explain(failure))?;
+        Ok(Self { identity, streams: streams.clone(), lane })
+    }
+
+    fn card(&self) -> &Card {
+        &self.streams.cards[self.lane]
     }
 
     /// Calls the driver in this GPU's context.
     fn in_context<R>(&self, call: impl FnOnce() -> Outcome<R>) -> Result<R> {
-        let _current = self.card.enter();
-        call().map_err(|failure| self.card.explain(failure))
+        let _current = self.card().enter();
+        call().map_err(|failure| self.card().explain(failure))
     }
 
-    /// The same, after all queued launches have been started on the stream that `call` is given.
-    fn in_order<R>(&self, call: impl FnOnce(sys::CUstream) -> Outcome<R>) -> Result<R> {
-        self.in_context(|| {
-            // SAFETY: memory is freed only through here, so the launches' arguments are valid.
-            unsafe { self.queue.borrow_mut().start(&self.main.stream)? };
-            call(self.main.stream.0)
-        })
+    fn push(&self, action: Action, words: &[u64]) {
+        self.streams.waiting.borrow_mut().push(self.lane, action, words);
     }
 
-    fn note(&self, function: &Rc<Function>) {
-        let mut running = self.running.borrow_mut();
-        if !running.iter().any(|known| Rc::ptr_eq(known, function)) {
-            running.push(function.clone());
-        }
-        self.end.set(0);
-    }
-
-    /// The dimensions of a raw launch, unless it has no threads.
-    fn raw_shape(&self, function: &Function, shape: Shape) -> Result<Option<[u32; 7]>> {
-        let Shape::Threads { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes } = shape
-        else {
-            unreachable!("a raw launch has threads");
-        };
-        if shared_bytes > 32 << 10 {
-            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            // SAFETY: the function is loaded.
-            self.in_order(|_| unsafe {
-                cu!(cuFuncSetAttribute(function.handle, most, shared_bytes as i32))
-            })?;
-        }
-        let shape = [bx, by, bz, tx, ty, tz, shared_bytes];
-        Ok((!shape[..6].contains(&0)).then_some(shape))
+    fn hold(&self, leftover: Leftover) -> Box<dyn Any> {
+        Box::new(Held { streams: self.streams.clone(), lane: self.lane, leftover: Some(leftover) })
     }
 }
 
@@ -143,8 +70,8 @@ impl Device for Shard {
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
-        self.in_order(|stream| {
-            let address = self.card.allocate(space, bytes)?;
+        self.streams.in_order(self.lane, |stream| {
+            let address = self.card().allocate(space, bytes)?;
             if space == Space::Own {
                 // SAFETY: the allocation has this size.
                 unsafe { cu!(cuMemsetD8Async(address, 0, bytes, stream))? };
@@ -154,17 +81,13 @@ impl Device for Shard {
     }
 
     unsafe fn free(&self, space: Space, address: u64, _: usize) {
-        // A failure here has killed the context, whose memory goes with it, and shows again.
-        let _ = self.in_order(|_| {
-            let after = Event::new(false)?;
-            self.main.stream.record(&after).map(|()| self.card.retire(space, address, after))
-        });
+        self.streams.retire(self.lane, Leftover::Memory(space, address));
     }
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
         const PIECE: usize = 4 << 20;
         // SAFETY: the caller's promise. The driver has read pageable memory when it returns.
-        self.in_order(|stream| unsafe {
+        self.streams.in_order(self.lane, |stream| unsafe {
             let send = |to, pageable: &[u8]| {
                 cu!(cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), pageable.len(), stream))
             };
@@ -179,109 +102,84 @@ impl Device for Shard {
 
     unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.in_order(|stream| unsafe {
+        self.streams.in_order(self.lane, |stream| unsafe {
             cu!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), stream))?;
             cu!(cuStreamSynchronize(stream))
         })
     }
 
-    unsafe fn copy(&self, Span { from, to, bytes }: Span) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.in_order(|stream| unsafe { cu!(cuMemcpyAsync(to, from, bytes, stream)) })
+    fn compile(&self, launch: &Launch) -> Result<()> {
+        Compiled::of(launch, self.card()).map(drop)
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let (routine, variant) = (launch.routine, Variant::of(launch));
-        let function = self.card.function(launch, &variant)?;
-        let tiling =
-            variant.walk.tiling(if let Shape::Points(all) = launch.shape { all } else { [0; 3] });
-        let reduces = routine.reductions().next().is_some();
-        let shape = match variant.walk {
-            Walk::Alone => Some([1, 1, 1, 1, 1, 1, 0]),
-            Walk::Threads => self.raw_shape(&function, launch.shape)?,
-            // The blocks meet at the end, which is paid for by the block.
-            _ if reduces || !routine.tail.is_empty() => {
-                let most = function.resident.min(MOST_BLOCKS);
-                Some([tiling.tiles().clamp(1, most), 1, 1, BLOCK, 1, 1, variant.shared_bytes])
-            }
-            _ => Some([tiling.tiles().max(1), 1, 1, BLOCK, 1, 1, variant.shared_bytes]),
-        };
-        let Some(shape) = shape else { return Ok(()) };
-        // SAFETY: this only takes an address within the mailbox.
-        let results = unsafe { &raw mut (*self.mailbox).reductions[launch.part] };
-        let mailbox = if routine.tail.is_empty() { results as u64 } else { self.mailbox as u64 };
-        // A pass that starts where the one before it ended finds those points in the cache. A stencil
-        // loses more by running backwards than it gains.
-        let backwards = matches!(variant.walk, Walk::Flat(_))
-            && tiling.tiles() > function.resident
-            && self.queue.borrow_mut().turn_round();
-        let [a, b, c, d, e]: [u64; 5] = bytemuck::cast(tiling.numbers(backwards));
-        self.note(&function);
-        let header = [self.control, mailbox, a, b, c, d, e];
-        let is_full = self.queue.borrow_mut().push(function.handle, shape, [&header, launch.words]);
-        if is_full { self.in_order(|_| Ok(())) } else { Ok(()) }
+        let Compiled { function, shape, forwards, backwards } = Compiled::of(launch, self.card())?;
+        let Some(shape) = *shape else { return Ok(()) };
+        let backwards = backwards.as_ref().filter(|_| self.streams.turn_round(self.lane));
+        self.streams.note(function);
+        let action = Action::Launch { function: function.handle as usize, shape };
+        self.push(action, backwards.unwrap_or(forwards));
+        Ok(())
     }
 
-    fn collect(&self, part: usize) -> [Accumulator; MAX_REDUCTIONS] {
-        // SAFETY: the mailbox lives as long as the shard.
-        unsafe { (&raw const (*self.mailbox).reductions[part]).read_volatile() }
-    }
-
-    fn mark(&self) -> Result<Mark> {
-        self.in_order(|_| self.main.mark()).inspect(|mark| self.end.set(mark.0))
-    }
-
-    fn reached(&self, mark: Mark) -> Result<bool> {
-        // SAFETY: a mark is an event that lives as long as its shard.
-        self.in_context(|| match unsafe { cu!(cuEventQuery(mark.0 as sys::CUevent)) } {
-            Ok(()) if mark.0 == self.end.get() => {
-                self.running.borrow_mut().clear();
-                self.card.reap();
-                Ok(true)
-            }
-            Err(NOT_READY) => Ok(false),
-            outcome => outcome.map(|()| true),
-        })
+    unsafe fn open(&self, gate: Gate) {
+        self.push(Action::Clear(gate.control), &[]);
     }
 }
 
 impl Gpu for Shard {
-    fn wait(&self, mark: Mark) -> Result<()> {
-        self.in_order(|_| self.main.wait(mark))
+    fn queue(&self) -> &dyn Queue {
+        &*self.streams
     }
 
-    unsafe fn copy_beside(&self, after: &[Mark], Span { from, to, bytes }: Span) -> Result<Mark> {
-        self.in_context(|| {
-            after.iter().try_for_each(|&mark| self.beside.wait(mark))?;
-            // SAFETY: the caller's promise.
-            unsafe { cu!(cuMemcpyAsync(to, from, bytes, self.beside.stream.0))? };
-            self.beside.mark()
-        })
+    fn reaches(&self, name: &str) -> bool {
+        self.card().peers.borrow().iter().any(|peer| peer == name)
     }
 
-    fn unfinished(&self) -> String {
-        let running = self.running.borrow();
-        let names: Vec<_> = running.iter().map(|function| format!("`{}`", function.name)).collect();
-        match &names[..] {
-            [] => "a copy".into(),
-            [name] => format!("the kernel {name}"),
-            _ => format!("one of the kernels {}", names.join(", ")),
+    unsafe fn copy(&self, Span { from, to, bytes }: Span) {
+        self.push(Action::Copy { from, to, bytes }, &[]);
+    }
+
+    unsafe fn signal(&self, flags: &[u64]) {
+        self.push(Action::Signal, flags);
+    }
+
+    unsafe fn wait_for(&self, flags: &[u64]) {
+        self.push(Action::Wait, flags);
+    }
+
+    unsafe fn register(
+        &self,
+        address: u64,
+        bytes: usize,
+        owner: Rc<dyn Any>,
+    ) -> Result<Box<dyn Any>> {
+        let how = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        let memory = address as *mut c_void;
+        // SAFETY: the caller's promise.
+        self.in_context(|| unsafe { cu!(cuMemHostRegister_v2(memory, bytes, how)) })?;
+        let held = self.hold(Leftover::Registration(address, owner));
+        // SAFETY: the call only writes its result.
+        if self.in_context(|| unsafe { get!(cuMemHostGetDevicePointer_v2(memory, 0)) })? != address
+        {
+            let name = &self.identity.name;
+            return Err(Error::Device(format!("{name} sees host memory at other addresses")));
         }
+        Ok(held)
     }
 
     fn stamp(&self) -> Result<Stamp> {
-        self.in_order(|_| {
-            let event = Event::new(true)?;
-            self.main.stream.record(&event).map(|()| Stamp(Box::new(event)))
-        })
+        let event = Rc::new(self.in_context(|| Event::new(true))?);
+        self.push(Action::Stamp(event.0 as usize), &[]);
+        self.streams.stamps.borrow_mut().push(event.clone());
+        Ok(Stamp(event))
     }
 
     fn seconds(&self, from: &Stamp, to: &Stamp) -> Result<f64> {
-        let [from, to] =
-            [from, to].map(|it| it.0.downcast_ref::<Event>().expect("a GPU's stamp").0);
+        let event = |stamp: &Stamp| stamp.0.downcast_ref::<Event>().expect("a GPU's stamp").0;
         // SAFETY: both events are alive.
         let milliseconds: f32 =
-            self.in_context(|| unsafe { get!(cuEventElapsedTime(from, to)) })?;
+            self.in_context(|| unsafe { get!(cuEventElapsedTime(event(from), event(to))) })?;
         Ok(f64::from(milliseconds) / 1e3)
     }
 
@@ -291,33 +189,12 @@ impl Gpu for Shard {
         Ok(bytemuck::cast(handle.reserved))
     }
 
-    fn import(&self, handle: &[u64]) -> Result<u64> {
-        let handle = sys::CUipcMemHandle {
-            reserved: bytemuck::pod_read_unaligned(bytemuck::cast_slice(handle)),
-        };
-        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+    fn import(&self, handle: [u64; 8]) -> Result<(u64, Box<dyn Any>)> {
+        let handle = sys::CUipcMemHandle { reserved: bytemuck::cast(handle) };
+        let how = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: the driver checks the handle.
-        self.in_context(|| unsafe { get!(cuIpcOpenMemHandle_v2(handle, flags)) })
-    }
-
-    unsafe fn close_import(&self, address: u64) {
-        // SAFETY: the caller's promise. A mapping that stays open ends with the process.
-        let _ = self.in_context(|| unsafe { cu!(cuIpcCloseMemHandle(address)) });
-    }
-
-    fn closed_at(&self) -> Option<u32> {
-        // SAFETY: the mailbox lives as long as the shard.
-        let closed = unsafe { (&raw const (*self.mailbox).closed).read_volatile() };
-        (closed != 0).then_some(closed as u32)
-    }
-
-    fn open_gate(&self) -> Result<()> {
-        // SAFETY: launches behind a closed gate do not write the mailbox, and the gate is the
-        // control block's first word.
-        self.in_order(|stream| unsafe {
-            (&raw mut (*self.mailbox).closed).write_volatile(0);
-            cu!(cuMemsetD32Async(self.control, 0, 1, stream))
-        })
+        let address = self.in_context(|| unsafe { get!(cuIpcOpenMemHandle_v2(handle, how)) })?;
+        Ok((address, self.hold(Leftover::Import(address))))
     }
 
     unsafe fn launch_foreign(
@@ -326,26 +203,15 @@ impl Gpu for Shard {
         args: &[Vec<u64>],
         shape: Shape,
     ) -> Result<()> {
+        let card = self.card();
         let function =
-            self.card.load(entry.ptx.to_string(), entry.entry.clone(), entry.entry.clone())?;
-        let Some(shape) = self.raw_shape(&function, shape)? else { return Ok(()) };
-        let mut params: Vec<_> = args.iter().map(|words| words.as_ptr() as *mut c_void).collect();
-        self.note(&function);
+            card.load(entry.ptx.to_string(), entry.entry.clone(), entry.entry.clone())?;
+        let Some(shape) = raw_shape(card, &function, shape)? else { return Ok(()) };
+        let mut params = Vec::from_iter(args.iter().map(|words| words.as_ptr() as *mut c_void));
+        self.streams.note(&function);
         // SAFETY: the caller's promise.
-        self.in_order(|_| unsafe {
-            queue::launch(&self.main.stream, function.handle, shape, &mut params)
+        self.streams.in_order(self.lane, |stream| unsafe {
+            batch::launch(stream, function.handle, shape, &mut params, false)
         })
-    }
-}
-
-impl Drop for Shard {
-    fn drop(&mut self) {
-        // SAFETY: the shard owns both allocations.
-        unsafe {
-            self.free(Space::Own, self.control, 0);
-            self.free(Space::Staging, self.mailbox as u64, 0);
-        }
-        let _current = self.card.enter();
-        self.card.reap();
     }
 }

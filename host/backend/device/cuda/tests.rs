@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::rc::Rc;
 
-use kernweave_device::abi::Accumulator;
-
 use crate::backend::device::ptx::{Target, Variant, module};
-use crate::backend::device::{Cpu, Device, Identity, Launch, MAX_REDUCTIONS, Mark, Space, Span};
+use crate::backend::device::{Cpu, Device, Gate, Identity, Launch, Space};
 use crate::cli::systems::builtin::Builtin;
 use crate::{
     BiCgStab, Cg, Error, Float, Format, Gmres, Jacobi, Matrix, Method, Result, Solver, World,
@@ -21,6 +19,7 @@ thread_local! {
     /// The name of each entry, by its module.
     static MODULES: RefCell<BTreeMap<String, String>> = RefCell::default();
     static TARGET: Cell<Target> = const { Cell::new(Target::Hopper) };
+    static SHARDS: Cell<usize> = const { Cell::new(1) };
 }
 
 struct Dry {
@@ -66,12 +65,8 @@ impl Device for Dry {
         Ok(())
     }
 
-    unsafe fn copy(&self, _: Span) -> Result<()> {
-        Ok(())
-    }
-
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let (text, name) = module(launch.routine, &Variant::of(launch), TARGET.get())?;
+        let (text, name) = module(&launch.routine, &Variant::of(launch), TARGET.get())?;
         // A launch may start before the one before it has written its fields.
         let has_matrix = launch.routine.vars.contains(&crate::backend::device::Var::Format);
         assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
@@ -80,22 +75,13 @@ impl Device for Dry {
         if self.repeats.get() < 200 { Ok(()) } else { Err(Error::Device(ENOUGH.into())) }
     }
 
-    fn collect(&self, _: usize) -> [Accumulator; MAX_REDUCTIONS] {
-        Default::default()
-    }
-
-    fn mark(&self) -> Result<Mark> {
-        Ok(Mark(0))
-    }
-
-    fn reached(&self, _: Mark) -> Result<bool> {
-        Ok(true)
-    }
+    unsafe fn open(&self, _: Gate) {}
 }
 
 /// Assembles all that `program` launches, and fails on a spill or a stack frame.
 fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
-    let world = World::builder().devices(format!("gpu{ORDINAL}")).build().unwrap();
+    let devices = vec![format!("gpu{ORDINAL}"); SHARDS.get()].join(",");
+    let world = World::builder().devices(devices).build().unwrap();
     if let Err(error) = program(&world).and_then(|()| world.sync()) {
         assert!(error.to_string().contains(ENOUGH), "{error}");
     }
@@ -138,6 +124,14 @@ fn solve<T: Float>(
 #[test]
 fn bicgstab_assembles_without_spills() {
     assemble(5, |world| solve::<f64>(world, BiCgStab, Format::Banded, false));
+}
+
+#[test]
+fn the_meetings_of_shards_assemble_without_spills() {
+    SHARDS.set(2);
+    assemble(9, |world| solve::<f64>(world, BiCgStab, Format::Banded, false));
+    TARGET.set(Target::Volta);
+    assemble(7, |world| solve::<f32>(world, Cg, Format::Csr, true));
 }
 
 #[test]
@@ -201,7 +195,6 @@ fn gmres_assembles_without_spills() {
 }
 
 #[test]
-#[cfg(feature = "cli")]
 fn models_assemble_without_spills() {
     use crate::cli::models::{Equation, Model, Start, Walls};
     assemble(3, |world| {

@@ -1,23 +1,19 @@
 //! The frame of an entry: its arguments, the gate, and the calls of kernels.
 //!
-//! An entry takes one array of words: the addresses of the control block and of the mailbox, ten
-//! 32-bit numbers of the tiling, and then the launch's own.
+//! An entry takes one array of words: the two addresses of its shard's gate, ten 32-bit
+//! numbers of the tiling, and then the launch's own.
 
 use kernweave_device::abi::Kind;
-use kernweave_device::abi::fold::Bins;
 
 use super::text::{Text, Value, Word};
 use super::walk::fewest_blocks;
 use super::{Variant, Walk};
-use crate::backend::device::{Call, Input, MAX_REDUCTIONS, Routine, Width};
+use crate::backend::device::{Call, Input, Routine, Width};
 use crate::error::Result;
 use crate::gpu_kernels::fold::BLOCK;
 
 /// The words before the launch's own.
 const HEADER: usize = 7;
-/// The control block starts with the gate and the count of stops. Then come each reduction's bins.
-pub(super) const BINS: usize = 128;
-pub(crate) const CONTROL_BYTES: usize = BINS + MAX_REDUCTIONS * size_of::<Bins>();
 
 /// The GPUs that a module is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +66,7 @@ pub(crate) fn module(
 }
 
 impl Entry<'_> {
-    pub fn mailbox(&mut self) -> Word {
+    pub fn report(&mut self) -> Word {
         self.text.wide("ld.param.u64", &["[kw_words+8]"])
     }
 

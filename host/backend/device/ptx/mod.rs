@@ -9,6 +9,5 @@ mod tail;
 mod text;
 mod walk;
 
-pub(super) use entry::CONTROL_BYTES;
 pub(crate) use entry::{Target, module};
 pub(crate) use walk::{Variant, Walk};

@@ -6,7 +6,7 @@ use super::Walk;
 use super::entry::Entry;
 use super::pass::Total;
 use super::text::{Value, emit};
-use crate::backend::device::{Routine, Tail, Var};
+use crate::backend::device::{Gate, Routine, Tail, Var};
 use crate::error::Result;
 
 /// The most scalars that are loaded ahead, while the blocks meet.
@@ -61,7 +61,7 @@ impl Entry<'_> {
         let rounded = if walk == Walk::Alone {
             let gate = self.load_gate();
             self.end_if_closed(&gate);
-            Vec::new()
+            self.gather()?
         } else if totals.is_empty() {
             // No block may see the scalars or the gate change, so they meet over an empty sum.
             let empty = self.total(0, Codec(Operation::Sum, Type::F64));
@@ -81,7 +81,7 @@ impl Entry<'_> {
             let changed = match step {
                 Tail::Call(call) => self.call(call, &values)?,
                 Tail::Finish { terms, scalar } => {
-                    let place = totals.iter().position(|total| total.var == *terms);
+                    let place = routine.reductions().position(|(var, _)| var == *terms);
                     vec![(*scalar, vec![rounded[place.expect("a reduction")].clone()])]
                 }
                 Tail::Stop(var) => {
@@ -101,19 +101,16 @@ impl Entry<'_> {
         Ok(())
     }
 
-    /// Counts a stop. If it fires, it closes the gate and puts the count in the mailbox.
+    /// Counts a stop. If it fires, it closes the gate and reports the count.
     fn stop(&mut self, condition: &str, stops: &str) -> String {
-        let (mailbox, control, text) = (self.mailbox(), &self.control, &mut self.text);
+        let (report, control, text) = (self.report(), &self.control, &mut self.text);
         let (stops, open) = (text.narrow("add.u32", &[stops, "1"]), text.label());
         emit!(text, "st.global.u32 [{control}+4], {stops};");
         let condition = text.narrow("cvt.u32.u64", &[condition]);
         text.jump_if(&condition, "eq", "0", &open);
         let message = text.wide("cvt.u64.u32", &[&stops]);
-        let message = text.wide("or.b64", &[&message, "0x100000000"]);
-        emit!(
-            text,
-            "st.global.u32 [{control}], 1;\nst.volatile.global.u64 [{mailbox}], {message};"
-        );
+        let message = text.wide("or.b64", &[&message, &Gate::CLOSED.to_string()]);
+        emit!(text, "st.global.u32 [{control}], 1;\nst.volatile.global.u64 [{report}], {message};");
         emit!(text, "bra $kw_end;\n{open}:");
         stops
     }

@@ -54,6 +54,11 @@ impl Text {
         self.result("%kn", instruction, operands)
     }
 
+    /// The address of an element of `size` bytes, whose number has 32 bits.
+    pub fn nth(&mut self, number: &str, size: usize, first: &str) -> Word {
+        self.wide("mad.wide.u32", &[number, &size.to_string(), first])
+    }
+
     /// A predicate that holds if two 32-bit numbers compare like this.
     pub fn test(&mut self, comparison: &str, a: &str, b: &str) -> String {
         self.result("%kp", &format!("setp.{comparison}.u32"), &[a, b])

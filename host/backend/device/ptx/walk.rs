@@ -18,7 +18,7 @@ const ROW_BITS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Walk {
-    /// One thread runs the tail, and there is no pass.
+    /// There is no pass. A warp gathers each reduction, and one thread runs the tail.
     Alone,
     /// Each thread runs the pass once.
     Threads,
@@ -40,7 +40,7 @@ pub(crate) struct Variant {
 
 impl Variant {
     pub fn of(launch: &Launch) -> Self {
-        let (routine, is_large) = (launch.routine, |extents: [u32; 3]| {
+        let (routine, is_large) = (&*launch.routine, |extents: [u32; 3]| {
             extents.into_iter().map(u64::from).product::<u64>() >= LARGE
         });
         let walk = match launch.shape {

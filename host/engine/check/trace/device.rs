@@ -3,25 +3,19 @@
 use std::rc::Rc;
 
 use kernweave_device::Kernel;
-use kernweave_device::abi::Accumulator;
 
 use super::{Event, Kind, Label, Timeline, now};
 use crate::backend::comm::Call;
-use crate::backend::device::{
-    Device, Gpu, Identity, Launch, MAX_REDUCTIONS, Mark, Space, Span, Stamp,
-};
+use crate::backend::device::{Device, Gate, Gpu, Identity, Launch, Space, Stamp};
 use crate::engine::store::Machine;
 use crate::error::Result;
 use crate::gpu_kernels::transfer::{CopyBoxes, CopyListed};
 
 /// The GPUs' times are read once this much work has been queued.
 const BATCH: usize = 1024;
-/// A launch that takes the host this many seconds has compiled its kernel.
-const COMPILING: f64 = 1e-3;
 
 /// Work on a GPU between two stamps.
 pub(super) struct Queued {
-    /// Its times are those of the host's call.
     event: Event,
     stamps: [Stamp; 2],
     group: Option<Rc<Label>>,
@@ -74,19 +68,17 @@ impl Timeline {
     /// Waits for the GPUs, and sets each one's clock against the host's anew, since they drift.
     pub(super) fn read_stamps(&self, machine: &Machine, call: Call) -> Result<()> {
         machine.drain(call)?;
-        let mut anchors = Vec::new();
-        for (local, device) in self.devices.iter().enumerate() {
-            let stamp = device.gpu().map(Gpu::stamp).transpose()?;
-            machine.wait(call, local, device.mark()?)?;
-            anchors.push(device.gpu().zip(stamp).map(|(gpu, stamp)| (gpu, stamp, now())));
-        }
+        let gpus = || self.devices.iter().map(|device| device.gpu());
+        let stamps =
+            gpus().map(|gpu| gpu.map(Gpu::stamp).transpose()).collect::<Result<Vec<_>>>()?;
+        machine.drain(call)?;
+        let time = now();
+        let anchors = Vec::from_iter(gpus().zip(stamps).map(|(gpu, stamp)| gpu.zip(stamp)));
         for Queued { mut event, stamps: [before, after], group } in self.queued.take() {
             let anchor = event.shard.and_then(|local| anchors[local].as_ref());
-            let (gpu, anchor, time) = anchor.expect("only a GPU has stamps");
-            let (end, [called, returned]) = (time - gpu.seconds(&after, anchor)?, event.during);
-            let start = end - gpu.seconds(&before, &after)?;
-            let has_compiled = event.label.kind == Kind::Kernel && returned - called > COMPILING;
-            event.during = [if has_compiled { start.max(returned).min(end) } else { start }, end];
+            let (gpu, anchor) = anchor.expect("only a GPU has stamps");
+            let end = time - gpu.seconds(&after, anchor)?;
+            event.during = [end - gpu.seconds(&before, &after)?, end];
             self.add_work(event, group);
         }
         Ok(())
@@ -137,9 +129,8 @@ impl Device for Traced {
         self.copying("download", bytes.len(), || unsafe { self.inner().download(from, bytes) })
     }
 
-    unsafe fn copy(&self, span: Span) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.copying("staging", span.bytes, || unsafe { self.inner().copy(span) })
+    fn compile(&self, launch: &Launch) -> Result<()> {
+        self.inner().compile(launch)
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
@@ -150,15 +141,8 @@ impl Device for Traced {
         self.timeline.work(self.local, (kind, &name, 0), || unsafe { self.inner().launch(launch) })
     }
 
-    fn collect(&self, part: usize) -> [Accumulator; MAX_REDUCTIONS] {
-        self.inner().collect(part)
-    }
-
-    fn mark(&self) -> Result<Mark> {
-        self.inner().mark()
-    }
-
-    fn reached(&self, mark: Mark) -> Result<bool> {
-        self.inner().reached(mark)
+    unsafe fn open(&self, gate: Gate) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().open(gate) }
     }
 }

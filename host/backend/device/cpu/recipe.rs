@@ -5,18 +5,17 @@ use std::ops::Range;
 use std::ptr::{copy, copy_nonoverlapping};
 
 use kernweave_device::Kernel;
-use kernweave_device::abi::{Accumulator, Codec, Role};
+use kernweave_device::abi::{Codec, Role};
 
 use super::{memory, terms};
-use crate::backend::device::{Call, Code, Input, MAX_REDUCTIONS, Native, Routine, Var};
+use crate::backend::device::{Call, Code, Input, Native, Routine, Var};
 use crate::gpu_kernels::arithmetic::Dot;
+use crate::gpu_kernels::total::Share;
 
 /// How many points ahead of a chunk its fields are prefetched.
 const AHEAD: usize = 512;
 /// In a row as long as this, the few points that a prefetch loses to the padding do not matter.
 const LONG_ROW: usize = 4096;
-
-pub(super) type Sums = [Accumulator; MAX_REDUCTIONS];
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -52,7 +51,7 @@ enum Step {
 }
 
 /// A routine with its words put in the order in which the steps take them.
-pub(super) struct Schedule<'a> {
+pub(super) struct Recipe<'a> {
     routine: &'a Routine,
     launch: &'a [u64],
     offsets: Vec<usize>,
@@ -66,7 +65,7 @@ pub(super) struct Schedule<'a> {
     scratch_bytes: usize,
 }
 
-impl<'a> Schedule<'a> {
+impl<'a> Recipe<'a> {
     pub fn new(
         routine: &'a Routine,
         launch: &'a [u64],
@@ -185,6 +184,12 @@ impl<'a> Schedule<'a> {
                     let address = self.address(var);
                     self.words.push(address);
                 }
+                (_, Var::Scalar(width), &[address]) => {
+                    let mut value = vec![0_u64; width.words()];
+                    // SAFETY: a launch's scalars are valid, and the words have room for this one.
+                    unsafe { copy(address as *const u8, value.as_mut_ptr().cast(), width.size) };
+                    self.words.extend(value.into_iter().map(Word::Plain));
+                }
                 (.., given) => self.words.extend(given.iter().map(|&word| Word::Plain(word))),
             }
         }
@@ -215,17 +220,20 @@ impl<'a> Schedule<'a> {
         rows: Range<usize>,
         len: usize,
         chunks: Range<usize>,
-        sums: &mut Sums,
+        sums: &mut Share,
     ) {
         let mut scratch = SCRATCH.take();
         let lines = self.scratch_bytes / size_of::<CacheLine>();
         scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
         let base = scratch.as_mut_ptr().cast::<u8>();
         for (var, home) in self.homes.iter().enumerate() {
-            if let (Var::Const(width), Some(home)) = (self.routine.vars[var], home) {
-                // SAFETY: the variable's home has room for a chunk of its values.
-                unsafe { repeat(self.given(var), width.size, base.add(*home), self.chunk) };
-            }
+            let (value, width, home) = match (self.routine.vars[var], home) {
+                (Var::Const(width), Some(home)) => (self.given(var).as_ptr().cast(), width, home),
+                (Var::Scalar(width), Some(home)) => (self.given(var)[0] as *const u8, width, home),
+                _ => continue,
+            };
+            // SAFETY: the variable's home has room for a chunk of its values.
+            unsafe { repeat(value, width.size, base.add(*home), self.chunk) };
         }
         let mut moving = Vec::with_capacity(self.words.len());
         let words = self.words.iter().enumerate().map(|(place, word)| match *word {
@@ -264,7 +272,7 @@ impl<'a> Schedule<'a> {
     }
 
     #[inline(always)]
-    unsafe fn take_steps(&self, words: &[u64], count: usize, sums: &mut Sums) {
+    unsafe fn take_steps(&self, words: &[u64], count: usize, sums: &mut Share) {
         let ends = |first: usize| (words[first] as *const u8, words[first + 1] as *mut u8);
         for step in &self.steps {
             // SAFETY: the caller gives the words for `count` points.
@@ -298,11 +306,11 @@ fn is_dot(code: Code) -> bool {
 }
 
 /// Writes `count` copies of a value, doubling what is there.
-unsafe fn repeat(value: &[u64], size: usize, to: *mut u8, count: usize) {
+unsafe fn repeat(value: *const u8, size: usize, to: *mut u8, count: usize) {
     let mut done = size;
     // SAFETY: the caller gives room for all copies, and at least one.
     unsafe {
-        copy_nonoverlapping(value.as_ptr().cast(), to, size);
+        copy_nonoverlapping(value, to, size);
         while done < size * count {
             copy_nonoverlapping(to, to.add(done), done.min(size * count - done));
             done *= 2;

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use kernweave_device::abi::{MAX_BANDS, Role};
 use rustc_hash::FxHashMap;
 
-use super::{Access, After, Apply, Group, Halo, Operand};
 use crate::backend::device::{Call, Input, Routine, Tail, Var, Width};
+use crate::engine::plan::{Access, After, Apply, Group, Halo, Operand};
 use crate::engine::store::{Cells, FieldCell, MatrixStore, Slot, axes_of};
 
 /// Where some words of a launch come from.
-pub(crate) enum Source {
+pub(super) enum Source {
     Words(Rc<[u64]>),
     PerShard(Rc<[Vec<u64>]>),
     /// The address of the box's first point and two strides.
@@ -27,9 +27,33 @@ pub(crate) enum Source {
     /// The group's gather with this number.
     Gather(usize),
     Across(Halo),
+    /// Where the shards' shares of the reductions lie.
+    Shares,
 }
 
-pub(crate) struct Lowered {
+impl Source {
+    /// The field whose storage it depends on, unless that is gathered.
+    pub fn field(&self) -> Option<&Rc<FieldCell>> {
+        match self {
+            Self::Point(field) | Self::First(field) | Self::Stride(field, _) => Some(field),
+            Self::Across(halo) => Some(&halo.field),
+            _ => None,
+        }
+    }
+}
+
+/// What a routine holds of its group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Whole,
+    /// It publishes its reductions.
+    Pass,
+    /// It gathers those.
+    Tail,
+}
+
+#[derive(Default)]
+pub(super) struct Lowered {
     pub routine: Rc<Routine>,
     pub sources: Vec<Source>,
     /// Each field that is read around the points, once, with the widest halo.
@@ -37,8 +61,6 @@ pub(crate) struct Lowered {
     /// Whether a halo is read on another grid, so that no point is known not to need it.
     pub reads_across: bool,
     pub gathers: Vec<(Rc<MatrixStore>, Rc<FieldCell>)>,
-    pub written: Vec<Rc<FieldCell>>,
-    pub cells_written: Vec<Rc<Cells>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,32 +78,34 @@ enum Key {
 
 struct Lowering<'a> {
     group: &'a Group,
-    access: Access,
-    resident: bool,
+    access: &'a Access,
     pass: usize,
     known: FxHashMap<Key, usize>,
     routine: Routine,
     out: Lowered,
 }
 
-/// If scalars are `resident` on the GPU the routine includes the tail. Otherwise it takes their
-/// values as constants, and leaves the tail to the host.
-pub(crate) fn lower(group: &Group, resident: bool) -> Lowered {
-    let access = Access::of(&group.passes);
-    let written = access.fields.iter().filter(|used| used.written).map(|used| used.field.clone());
-    let (routine, sources, halos, reads_across, gathers, cells_written) = Default::default();
-    let written = written.collect();
-    let out = Lowered { routine, sources, halos, reads_across, gathers, written, cells_written };
-    let (known, routine) = Default::default();
-    let mut this = Lowering { group, access, resident, pass: 0, known, routine, out };
-    for pass in &group.passes {
-        for apply in &pass.calls {
-            let call = this.call(apply);
-            this.routine.calls.push(call);
-        }
-        this.pass += 1;
+/// `access` is that of the group's passes.
+pub(super) fn lower(group: &Group, access: &Access, part: Part) -> Lowered {
+    let mut this = Lowering {
+        group,
+        access,
+        pass: 0,
+        known: FxHashMap::default(),
+        routine: Routine::default(),
+        out: Lowered::default(),
+    };
+    match part {
+        Part::Tail => this.terms(),
+        Part::Whole | Part::Pass => this.passes(),
     }
-    this.tail();
+    if part != Part::Whole && this.routine.reductions().next().is_some() {
+        let count = if part == Part::Pass { 3 } else { 2 };
+        this.routine.shares = Some(this.add(&[words(count)], Some(Source::Shares)));
+    }
+    if part != Part::Pass {
+        this.tail();
+    }
     Lowered { routine: Rc::new(this.routine), ..this.out }
 }
 
@@ -90,31 +114,36 @@ fn words(count: usize) -> Var {
 }
 
 impl Lowering<'_> {
-    fn tail(&mut self) {
-        let mut reductions = self.routine.reductions().collect::<Vec<_>>().into_iter();
-        for after in &self.group.tail {
-            match after {
-                After::Finish(slot) => self.out.cells_written.push(slot.cells.clone()),
-                After::Scalars(pass) => {
-                    let operands = pass.calls.iter().flat_map(Apply::operands);
-                    self.out.cells_written.extend(operands.filter_map(|operand| match operand {
-                        (Operand::Scalar(slot), Role::Write | Role::Update) => {
-                            Some(slot.cells.clone())
-                        }
-                        (Operand::Table(cells), Role::TableMut) => Some(cells.clone()),
-                        _ => None,
-                    }));
-                }
-                After::Swap(_) | After::Stop(_) => {}
+    fn passes(&mut self) {
+        for pass in &self.group.passes {
+            for apply in &pass.calls {
+                let call = self.call(apply);
+                self.routine.calls.push(call);
             }
+            self.pass += 1;
+        }
+    }
+
+    /// Adds the reductions of the passes, without the passes.
+    fn terms(&mut self) {
+        let calls = self.group.passes.iter().flat_map(|pass| &pass.calls);
+        for operand in calls.flat_map(Apply::operands) {
+            if let (Operand::Scalar(slot), Role::Reduce(codec)) = operand {
+                self.add(&[Var::Terms(codec, slot.cells.width)], None);
+            }
+        }
+    }
+
+    fn tail(&mut self) {
+        let mut reductions = Vec::from_iter(self.routine.reductions()).into_iter();
+        for after in &self.group.tail {
             let steps = match after {
-                _ if !self.resident => Vec::new(),
                 After::Finish(slot) => {
                     let (terms, _) = reductions.next().expect("one for each reduction");
                     vec![Tail::Finish { terms, scalar: self.scalar(slot) }]
                 }
                 After::Scalars(pass) => {
-                    pass.calls.iter().map(|it| Tail::Call(self.call(it))).collect()
+                    pass.calls.iter().map(|apply| Tail::Call(self.call(apply))).collect()
                 }
                 After::Stop(stop) => vec![Tail::Stop(self.scalar(&stop.condition))],
                 After::Swap(_) => Vec::new(),
@@ -141,7 +170,7 @@ impl Lowering<'_> {
     }
 
     fn scalar(&mut self, slot: &Slot) -> usize {
-        let var = if self.resident { Var::Scalar } else { Var::Const }(slot.cells.width);
+        let var = Var::Scalar(slot.cells.width);
         self.once(
             Key::Scalar(slot.cells.id, slot.index),
             &[var],

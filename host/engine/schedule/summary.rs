@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Access, After, Group, Operand, Step, lower};
+use super::{Schedule, Stage, Step, Work};
+use crate::engine::plan::{Access, After, Group, Operand, Transfer, Use};
 use crate::error::line_of;
 
 /// How some statements would run. Print it to see each pass.
@@ -22,9 +23,9 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn of(steps: &[Step]) -> Self {
+    pub(crate) fn of(schedule: &Schedule) -> Self {
         let mut plan = Self::default();
-        plan.add(steps, 0).expect("a string takes any text");
+        plan.add(&schedule.steps, 0).expect("a string takes any text");
         plan
     }
 
@@ -33,7 +34,8 @@ impl Plan {
         self.passes
     }
 
-    /// The passes, and the groups of scalar arithmetic that stand alone.
+    /// The passes, and the groups of scalar arithmetic that stand alone. Between several shards, the
+    /// scalar work after a pass is launched apart but not counted apart.
     pub fn launches(&self) -> usize {
         self.launches
     }
@@ -49,51 +51,59 @@ impl Plan {
     }
 
     fn add(&mut self, steps: &[Step], depth: usize) -> fmt::Result {
+        let indent = "  ".repeat(depth);
         for step in steps {
-            write!(self.text, "{:1$}", "", 2 * depth)?;
             match step {
-                Step::Group(group) => self.add_group(group)?,
-                Step::Loop(it) => {
-                    writeln!(self.text, "repeat {}  ({})", it.count, line_of(it.site))?;
-                    self.add(&it.body, depth + 1)?;
+                Step::Stage(stage) => {
+                    self.text += &indent;
+                    match &stage.work {
+                        Work::Group(group) => self.add_group(group, stage)?,
+                        Work::Transfer(transfer) => self.add_transfer(transfer)?,
+                    }
                 }
-                Step::Transfer(transfer) => {
-                    let (from, to) = (&transfer.from, &transfer.to);
-                    self.passes += 1;
-                    self.launches += 1;
-                    self.bytes += 2 * to.partition.whole().points() * to.element.width.size as u64;
-                    let line = line_of(transfer.site);
-                    writeln!(self.text, "copy {} to {}  ({line})", from.label(), to.label())?;
+                Step::Loop(inner) => {
+                    writeln!(
+                        self.text,
+                        "{indent}repeat {}  ({})",
+                        inner.count,
+                        line_of(inner.site)
+                    )?;
+                    self.add(&inner.body, depth + 1)?;
                 }
                 Step::Watch(watch) => {
                     let every = counted(watch.every as usize, "trip");
-                    writeln!(
-                        self.text,
-                        "the host waits, once in {every}  ({})",
-                        line_of(watch.site)
-                    )?;
+                    let line = line_of(watch.site);
+                    writeln!(self.text, "{indent}the host waits, once in {every}  ({line})")?;
                 }
+                Step::Checked { singles, .. } => self.add(singles, depth)?,
+                // They are counted with their stage.
+                Step::Swap(_) | Step::Stop(_) => {}
             }
         }
         Ok(())
     }
 
-    fn add_group(&mut self, group: &Group) -> fmt::Result {
-        let (lowered, mut parts) = (lower(group, true), Vec::new());
-        if let Some(domain) = group.domain() {
+    fn add_transfer(&mut self, Transfer { from, to, site, .. }: &Transfer) -> fmt::Result {
+        self.passes += 1;
+        self.launches += 1;
+        self.bytes += 2 * to.partition.whole().points() * to.element.width.size as u64;
+        writeln!(self.text, "copy {} to {}  ({})", from.label(), to.label(), line_of(site))
+    }
+
+    fn add_group(&mut self, group: &Group, stage: &Stage) -> fmt::Result {
+        let mut parts = Vec::new();
+        if let Some((domain, pass)) = group.domain().zip(stage.pass.as_ref()) {
             self.passes += 1;
             self.bytes += group.bytes();
             let each = group.bytes() as f64 / domain.cuboid.points().max(1) as f64;
-            let (name, statements) =
-                (lowered.routine.name(), counted(group.passes.len(), "statement"));
+            let name = pass.routine.name();
+            let statements = counted(group.passes.len(), "statement");
             parts.push(format!(
                 "pass {}: {name}, {statements}, {each:.0} bytes a point",
                 self.passes
             ));
         }
-        let halos = lowered.halos.iter().map(|halo| &halo.field);
-        let exchanged = halos.chain(lowered.gathers.iter().map(|gather| &gather.1));
-        parts.extend(exchanged.map(|field| format!("halo of {}", field.label())));
+        parts.extend(stage.exchanged().map(|field| format!("halo of {}", field.label())));
         let count = |is: fn(&After) -> bool| group.tail.iter().filter(|after| is(after)).count();
         let tail = [
             (count(|after| matches!(after, After::Finish(_))), "reduction"),
@@ -102,9 +112,12 @@ impl Plan {
             (count(|after| matches!(after, After::Stop(_))), "stop"),
         ];
         parts.extend(tail.iter().filter(|part| part.0 > 0).map(|&(n, what)| counted(n, what)));
-        if group.domain().is_some() || !lowered.routine.tail.is_empty() {
+        parts.extend(stage.all_reduce.map(|_| "the shards meet".into()));
+        if !stage.is_empty() {
+            let routines =
+                [&stage.pass, &stage.tail].map(|part| part.as_ref().map(|of| &of.routine));
             self.launches += 1;
-            self.kernels.insert(FxBuildHasher.hash_one(&lowered.routine));
+            self.kernels.insert(FxBuildHasher.hash_one(routines));
         }
         writeln!(self.text, "{}  ({})", parts.join("; "), line_of(group.site))
     }
@@ -124,7 +137,7 @@ impl Group {
     /// The bytes that the group moves over all shards, with each field loaded at most once.
     pub fn bytes(&self) -> u64 {
         let Some(domain) = self.domain() else { return 0 };
-        let of_field = |used: &super::access::Use| {
+        let of_field = |used: &Use| {
             let whole = used.field.partition.whole().points();
             let is_elsewhere = used.wide && used.field.partition != domain.partition;
             let points =

@@ -1,7 +1,7 @@
 //! The words of a launch: addresses, strides and constants for one box of one shard.
 
-use super::exchange::Exchange;
-use crate::engine::plan::{Lowered, Source};
+use super::Exchange;
+use super::lower::{Lowered, Source};
 use crate::engine::store::{Cuboid, Machine, MatrixStore};
 use crate::error::Result;
 
@@ -9,27 +9,21 @@ use crate::error::Result;
 pub(super) struct Target<'a> {
     pub local: usize,
     pub points: Cuboid,
-    /// The exchange that brought the ghosts, unless these rows need none.
-    pub ghosts: Option<&'a Exchange>,
+    /// The exchange that brought the ghosts and its turn, unless these rows need none.
+    pub ghosts: Option<(&'a Exchange<'a>, usize)>,
+    /// The words for the routine's shares of reductions.
+    pub shares: &'a [u64],
 }
 
 impl Target<'_> {
     pub fn new(local: usize, points: Cuboid) -> Self {
-        Self { local, points, ghosts: None }
+        Self { local, points, ghosts: None, shares: &[] }
     }
 
-    /// Gives storage to the fields that a launch would reach.
-    pub fn allocate(machine: &Machine, lowered: &Lowered) -> Result<()> {
-        lowered.sources.iter().try_for_each(|source| match source {
-            Source::Point(field) | Source::First(field) => field.stored(machine).map(drop),
-            Source::Across(halo) => halo.field.stored(machine).map(drop),
-            _ => Ok(()),
-        })
-    }
-
-    pub fn words(&self, machine: &Machine, lowered: &Lowered, words: &mut Vec<u64>) -> Result<()> {
+    pub fn words(&self, machine: &Machine, lowered: &Lowered) -> Result<Vec<u64>> {
         let (local, shard, first) = (self.local, machine.local.start + self.local, self.points.lo);
-        words.clear();
+        let mut all = Vec::with_capacity(3 * lowered.sources.len());
+        let words = &mut all;
         for source in &lowered.sources {
             match source {
                 Source::Words(given) => words.extend_from_slice(given),
@@ -54,11 +48,9 @@ impl Target<'_> {
                     words.push(first[*axis] as u64);
                     words.extend([0, 1, 2].map(|along| u64::from(along == *axis)));
                 }
-                Source::Scalar(slot) if machine.is_resident() => words.push(slot.address()),
-                Source::Scalar(slot) => slot.push_words(machine, words)?,
-                Source::Table(cells) => {
-                    words.extend([cells.address_on(machine, local)?, cells.len as u64])
-                }
+                Source::Scalar(slot) => words.push(slot.address(local)),
+                Source::Table(cells) => words.extend([cells.address(local), cells.len as u64]),
+                Source::Shares => words.extend(self.shares),
                 Source::Row(matrix) => {
                     let row = first[2] - matrix.partition.box_of(shard).lo[2];
                     self.push_row(machine, matrix, row as u64, words);
@@ -78,7 +70,7 @@ impl Target<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(all)
     }
 
     /// A `Row` whose first point is this `row` of the shard.
@@ -104,8 +96,10 @@ impl Target<'_> {
         let (local, (matrix, field)) = (self.local, &lowered.gathers[number]);
         let (own, part) =
             (matrix.partition.box_of(machine.local.start + local), &matrix.parts[local]);
-        let exchange = self.ghosts.filter(|_| part.ghosts > 0);
-        let inbox = exchange.map(|exchange| exchange.inbox(number, local));
+        let inbox = self.ghosts.filter(|_| part.ghosts > 0).map(|(exchange, turn)| {
+            let gathering = exchange.gathers.iter().find(|gathering| gathering.number == number);
+            gathering.expect("the matrix has ghosts").route.inbox(local, turn)
+        });
         let before = own.points() * field.element.width.size as u64;
         let sums = part.long_rows.as_ref().map_or(Ok(0), |long| long.sums(number))?;
         words.push(field.stored(machine)?.parts[local].address(own.lo));
