@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kernweave::{Result, World, launch};
+use kernweave::{Result, World, launch, sum};
 use tempfile::tempdir;
 
 use crate::assert_line;
@@ -10,14 +10,19 @@ use crate::common::{Run, data, kernweave};
 use crate::job::{program, reports};
 use crate::kernels::Follow;
 
-/// The last rank's part of a kernel never ends. It is fused with the statement before it.
+/// The last rank's part of a kernel never ends, or on a GPU takes about 12 s. It is fused with the
+/// statement before it.
 fn go_round_in_circles() -> Result<()> {
     let world = World::builder().deadline(Duration::from_secs(3)).build()?;
     let layout = world.layout(100)?;
     let (start, links) = (layout.field(|i| u32::from(i == 99))?, world.table(&[0, 2, 1])?);
     let (mut steps, mut other) = (layout.zeros()?, layout.zeros::<f64>()?);
     other.fill(1.0);
-    launch(Follow, &mut steps, (&start, &links));
+    let is_on_a_gpu = std::env::var("KERNWEAVE_DEVICES").unwrap().contains("gpu");
+    launch(Follow, &mut steps, (&start, &links, if is_on_a_gpu { 400_000_000 } else { u64::MAX }));
+    if is_on_a_gpu {
+        other += sum(&other);
+    }
     steps.digest().map(drop)
 }
 
@@ -36,9 +41,18 @@ fn a_kernel_that_never_ends_is_named() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_kernel_that_never_ends_on_a_gpu_is_named() {
-    let ran = reports(program(go_round_in_circles)().env("KERNWEAVE_DEVICES", "gpu0"));
-    assert_line(&ran.stderr, "rank 0 (*, gpu0) is in *hangs.rs:*waiting for *follow* on gpu0");
+fn a_kernel_that_outlasts_the_deadline_on_a_gpu_is_named() {
+    let run = program(go_round_in_circles);
+    let on = |devices| run().env("KERNWEAVE_DEVICES", devices);
+    for devices in ["gpu0", "gpu0,gpu0", "cpu,gpu0"] {
+        let ran = reports(on(devices));
+        assert_line(&ran.stderr, "rank 0 (*gpu0) is in *hangs.rs:*waiting for *follow* on gpu0");
+    }
+    for transport in ["ipc", "staging"].into_iter().filter(|_| cfg!(feature = "mpi")) {
+        let ran = reports(on("gpu0").env("KERNWEAVE_TRANSPORT", transport).ranks(2));
+        assert_line(&ran.stderr, "held up by rank 1");
+        assert_line(&ran.stderr, "rank 1 (*gpu0) is in *hangs.rs:*waiting for *follow* on gpu0");
+    }
 }
 
 #[test]
@@ -96,7 +110,7 @@ fn an_error_that_the_program_never_reads_still_ends_it() {
     let run = program(|| {
         let world = World::from_env()?;
         let (layout, links) = (world.layout(5)?, world.table(&[0])?);
-        launch(Follow, &mut layout.zeros()?, (&layout.field(|_| 7)?, &links));
+        launch(Follow, &mut layout.zeros()?, (&layout.field(|_| 7)?, &links, 9));
         Ok(())
     });
     assert_line(&reports(run()).stderr, "kernweave: *kernels.rs:");
@@ -104,7 +118,7 @@ fn an_error_that_the_program_never_reads_still_ends_it() {
 
 #[cfg(feature = "mpi")]
 mod ranks {
-    use kernweave::{Error, sum};
+    use kernweave::Error;
 
     use super::*;
     use crate::common::{self, Ran, example, kernweave};

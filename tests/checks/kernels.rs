@@ -29,17 +29,23 @@ pub fn unsteady_sum(x: &f64) -> Sum<f64> {
     Sum(*x * noise())
 }
 
+/// Doubles, but is 1 off at its very first call on the CPU.
+#[kernel]
+pub fn cold_start(x: &f64) -> f64 {
+    2.0 * *x + f64::from(noise() == 1.0)
+}
+
 #[kernel]
 pub fn diffuse(u: Near<f64, 2>) -> f64 {
     u.center() + 0.125 * u.laplacian()
 }
 
-/// Follows links up to a 0, which it never meets if they form a circle.
+/// Follows at most `most` links up to a 0, which it never meets if they form a circle.
 #[kernel]
-pub fn follow(start: &u32, links: &[u32]) -> u32 {
-    let (mut at, mut steps) = (*start, 0_u32);
-    while at != 0 {
-        (at, steps) = (links[at as usize], steps.wrapping_add(1));
+pub fn follow(start: &u32, links: &[u32], most: u64) -> u64 {
+    let (mut at, mut steps) = (*start, 0);
+    while at != 0 && steps < most {
+        (at, steps) = (links[at as usize], steps + 1);
     }
     steps
 }

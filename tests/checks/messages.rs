@@ -74,7 +74,15 @@ fn messages_arrive_after_the_statements_that_make_them() {
 #[ignore = "needs a GPU"]
 fn messages_arrive_after_the_kernels_that_make_them() {
     let ranks = if cfg!(feature = "mpi") { 3 } else { 1 };
-    program(talk)().env("KERNWEAVE_DEVICES", "gpu0").ranks(ranks).exits(0);
+    let (run, folder) = (program(talk), tempfile::tempdir().unwrap());
+    for (devices, transport) in [("gpu0,cpu", "auto"), ("gpu0", "staging"), ("gpu0,gpu0", "auto")] {
+        let run = run().env("KERNWEAVE_DEVICES", devices).env("KERNWEAVE_TRANSPORT", transport);
+        run.env("KERNWEAVE_LOG", folder.path()).ranks(ranks).exits(0);
+    }
+    let log = std::fs::read_to_string(folder.path().join("rank-0.log")).unwrap();
+    for call in ["send_receive", "broadcast"].into_iter().filter(|_| ranks > 1) {
+        assert_line(&log, &format!("{call}*messages.rs:* travels by CUDA IPC"));
+    }
     let ring = example("ring").env("KERNWEAVE_DEVICES", "gpu0").ranks(ranks).exits(0);
     assert_line(&ring.stdout, "arrays went round the ring and arrived intact");
 }

@@ -4,7 +4,7 @@ use kernweave::{Check, Result, World, launch, max, sum};
 
 use crate::common::{Run, kernweave};
 use crate::job::program;
-use crate::kernels::{CountUp, UnsteadySum};
+use crate::kernels::{ColdStart, CountUp, UnsteadySum};
 use crate::worlds::on;
 use crate::{assert_line, message};
 
@@ -123,4 +123,19 @@ fn checks_change_no_result_on_the_cpu() {
 #[ignore = "needs a GPU"]
 fn checks_change_no_result_on_a_gpu() {
     checks_change_no_result(&COMMANDS[..2], "gpu0,gpu0");
+}
+
+/// The fused pass runs first, so it alone meets the kernel's first call.
+#[test]
+fn a_fused_pass_that_differs_from_its_statements_is_found() {
+    let run = program(|| {
+        let layout = on("cpu").threads(1).check(Check::Cpu).build()?.layout(6)?;
+        let (mut x, mut y) = (layout.field(|_| 1.0)?, layout.zeros()?.named("y"));
+        x += 2.0;
+        launch(ColdStart, &mut y, &x);
+        y.digest().map(drop)
+    });
+    let ran = run().exits(3);
+    assert_line(&ran.stderr, "the fused pass `add+cold_start` at *values.rs:* disagrees with its");
+    assert_line(&ran.stderr, "y[0] is 6.0 on cpu and 7.0 when fused");
 }
