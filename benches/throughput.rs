@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, BenchmarkId, Criterion, SamplingMode, Throughput};
-use kernweave::{BiCgStab, Cg, Entries, Matrix, Method, Result, Solver, World, dot, launch};
+use kernweave::{BiCgStab, Cg, Entries, Matrix, Method, Result, Solver, World};
+use kernweave::{Field, dot, launch, max, stop_if};
 
 /// The iterations in one timed solve.
 const ITERATIONS: u64 = 50;
@@ -60,6 +61,31 @@ impl Suite<'_> {
         Ok(())
     }
 
+    /// One step of heat in each form of loop, without a stop and with one that never fires.
+    fn loops(&mut self, mut u: Field<f64>) -> Result<()> {
+        let (world, mut next) = (self.world, u.zeros_like()?);
+        let step = |u: &mut Field<f64>, next: &mut Field<f64>, stops: bool| {
+            launch(kernels::Diffuse, &mut *next, (&*u, 0.1));
+            let hottest = stops.then(|| max(&*next));
+            u.swap(next);
+            hottest.into_iter().for_each(|hottest| stop_if(hottest.greater(2.0), 1));
+        };
+        let bytes = world.plan(|| step(&mut u, &mut next, false))?.bytes();
+        self.time("heat for", bytes, |turns| {
+            (0..turns).for_each(|_| step(&mut u, &mut next, false));
+            Ok(())
+        });
+        for (stops, with) in [(false, ""), (true, " with a stop")] {
+            self.time(&format!("heat repeat{with}"), bytes, |turns| {
+                world.repeat(turns, || step(&mut u, &mut next, stops)).map(drop)
+            });
+            self.time(&format!("heat replay{with}"), bytes, |turns| {
+                world.replay(turns, (&mut u, &mut next), |(u, next)| step(u, next, stops)).map(drop)
+            });
+        }
+        Ok(())
+    }
+
     fn run(&mut self) -> Result<()> {
         let (world, edge, len) = (self.world, self.edge, self.edge.pow(3));
         let layout = world.layout(len)?;
@@ -79,9 +105,7 @@ impl Suite<'_> {
         self.solver("cg", Cg, &a)?;
         self.solver("bicgstab", BiCgStab, &a)?;
 
-        let u = world.grid([edge; 3])?.field(|[i, j, k]| ((i + 2 * j + 3 * k) as f64).sin())?;
-        let mut next = u.zeros_like()?;
-        self.statements("heat", || launch(kernels::Diffuse, &mut next, (&u, 0.1)))
+        self.loops(world.grid([edge; 3])?.field(|[i, j, k]| ((i + 2 * j + 3 * k) as f64).sin())?)
     }
 }
 
@@ -89,7 +113,7 @@ fn main() -> Result<()> {
     let [warm_up, measurement] = [300, 2000].map(Duration::from_millis);
     let criterion = Criterion::default().sample_size(10).warm_up_time(warm_up);
     let mut criterion = criterion.measurement_time(measurement).configure_from_args();
-    for (device, edges) in [("cpu", [50, 160]), ("gpu0", [50, 320])] {
+    for (device, edges) in [("cpu", [50, 160]), ("gpu0", [64, 320])] {
         let world = match World::builder().devices(device).build() {
             Ok(world) => world,
             Err(error) => {

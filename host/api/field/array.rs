@@ -228,7 +228,11 @@ impl<T: Float> Field<T> {
             domain.cuboid = domain.cuboid.with(axis, i as i64, i as i64 + 1);
         }
         let (args, outputs) = (vec![Operand::Field(self.cell().clone())], vec![value.operand()]);
-        let call = Apply { code: Some(Code::of::<_, T>(Maximum)), args, outputs };
+        let call = Apply {
+            code: Some(Code::of::<_, T>(Maximum)),
+            args: args.into(),
+            outputs: outputs.into(),
+        };
         Bound::in_world(self.runtime()).record(vec![call], Some(domain), Location::caller());
         value
     }

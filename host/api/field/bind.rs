@@ -9,23 +9,24 @@ use kernweave_device::abi::{
     self, Address, AddressMut, Param, Read, Role, TableMut, Update, Write,
 };
 use kernweave_device::{Across, Gather, Index, Kernel, Line, LineMut, Max, Min, Near, Row, Sum};
+use smallvec::{SmallVec, smallvec};
 
 use super::{Field, Runtime, Scalar, Table};
 use crate::backend::device::Code;
-use crate::engine::plan::{Apply, Boundaries, Halo, Operand};
+use crate::engine::plan::{Apply, Args, Boundaries, Halo, Operand, Outputs};
 use crate::engine::store::Tenure;
 
 /// The operands of a statement, and the world that they come from.
 #[derive(Default)]
 pub struct Bound {
-    pub(crate) operands: Vec<Operand>,
+    pub(crate) operands: Args,
     /// More than one is an error.
-    pub(super) worlds: Vec<Rc<Runtime>>,
+    pub(super) worlds: SmallVec<[Rc<Runtime>; 1]>,
 }
 
 impl Bound {
     pub(crate) fn in_world(runtime: &Rc<Runtime>) -> Self {
-        Self { operands: Vec::new(), worlds: vec![runtime.clone()] }
+        Self { operands: Args::new(), worlds: smallvec![runtime.clone()] }
     }
 
     /// The world of the operands, if they have exactly one.
@@ -52,13 +53,13 @@ impl Bound {
         inputs: impl Binds<K::Takes>,
     ) -> Apply {
         outputs.bind_all(self);
-        let outputs = std::mem::take(&mut self.operands);
+        let outputs = self.operands.drain(..).collect();
         inputs.bind_all(self);
         self.take_call(Code::of(kernel), outputs)
     }
 
     /// A call whose arguments are the operands so far, with an index wherever the kernel wants one.
-    pub(crate) fn take_call(&mut self, code: Code, outputs: Vec<Operand>) -> Apply {
+    pub(crate) fn take_call(&mut self, code: Code, outputs: Outputs) -> Apply {
         let mut given = self.operands.drain(..);
         let args = code.args.iter().map(|kind| match kind.role {
             Role::Index { .. } => Operand::Index,

@@ -74,10 +74,11 @@ impl<T: Pod> Boundary<T> {
     where
         K: Signature<G, Takes = (Update<T>, Rest), Gives = ()>,
     {
-        let mut bound = Bound { operands: vec![Operand::Own], worlds: Vec::new() };
+        let mut bound = Bound::default();
+        bound.operands.push(Operand::Own);
         inputs.bind_all(&mut bound);
-        let call = bound.take_call(Code::of(kernel), Vec::new());
-        Self::new(Beyond::Mirror, Some(call), bound.worlds)
+        let call = bound.take_call(Code::of(kernel), Default::default());
+        Self::new(Beyond::Mirror, Some(call), bound.worlds.into_vec())
     }
 }
 
@@ -85,7 +86,11 @@ impl<T: Float> Boundary<T> {
     /// The nearest values in reverse order and negated, which makes the value at the wall 0.
     pub fn odd() -> Self {
         let (code, own) = (Some(Code::of::<_, T>(Negate)), vec![Operand::Own]);
-        Self::new(Beyond::Mirror, Some(Apply { code, args: own.clone(), outputs: own }), Vec::new())
+        Self::new(
+            Beyond::Mirror,
+            Some(Apply { code, args: own.clone().into(), outputs: own.into() }),
+            Vec::new(),
+        )
     }
 }
 

@@ -71,7 +71,7 @@ impl Steps {
             Node::Product(code, args) | Node::Call(code, args) => {
                 let args = args.iter().map(|arg| self.add(arg, None)).collect();
                 let to = to.unwrap_or(Operand::Temp(self.width, self.calls.len()));
-                self.calls.push(Apply { code: Some(*code), args, outputs: vec![to.clone()] });
+                self.calls.push(Apply { code: Some(*code), args, outputs: [to.clone()].into() });
                 return to;
             }
         };

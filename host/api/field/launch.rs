@@ -124,7 +124,8 @@ fn check(pass: &mut Pass) -> Result<(), String> {
         if call.code.is_some_and(|code| code.source.raw) && pass.raw.is_none() {
             return Err(format!("`{name}` is an unsafe kernel, which needs a raw launch"));
         }
-        let count = |wanted| call.operands().filter(|(_, role)| *role == wanted).count();
+        let kinds = call.code.map_or(&[][..], |code| code.0.args);
+        let count = |wanted| kinds.iter().filter(|kind| kind.role == wanted).count();
         let rows = count(Role::Row);
         if rows > 1 || rows == 0 && count(Role::Gather) > 0 {
             return Err(format!(

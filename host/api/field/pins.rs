@@ -31,6 +31,9 @@ impl Pins {
     /// The statements that must follow this one.
     pub fn after(&self, statement: &Statement) -> Vec<Statement> {
         let (all, mut pins) = (self.0.borrow(), Vec::new());
+        if all.is_empty() {
+            return pins;
+        }
         let rule_of = |field: &Rc<FieldCell>| {
             let pinned = all.iter().find(|pinned| std::ptr::eq(pinned.field.as_ptr(), &**field));
             pinned.map(|pinned| pinned.boundaries.id)

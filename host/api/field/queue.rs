@@ -61,7 +61,7 @@ impl Queue {
     /// Adds a stop, which skips all that follows it in the queue.
     pub fn push_stop(&self, condition: Slot, code: Option<u32>, site: Site) {
         let mut stops = self.stops.borrow_mut();
-        let stop = Stop { condition, code: stops.len() as u32, outward: 0, completes: false, site };
+        let stop = Stop::new(condition, stops.len() as u32, 0, site);
         stops.push(Pending { code, born: fresh_id() });
         self.statements.borrow_mut().push(Statement::Stop(stop));
     }
@@ -170,8 +170,8 @@ impl Runtime {
         let ran = match statements.first().map(Statement::site) {
             Some(site) if !self.has_failed() => {
                 let schedule = self.schedule(&key, statements);
-                statements.clear();
-                self.execute(&schedule, site, Doing::Run)
+                // Freeing them is a good part of a short trip's time.
+                self.execute(&schedule, site, Doing::Run, &mut || statements.clear())
             }
             _ => Ran::default(),
         };
@@ -198,7 +198,7 @@ impl Runtime {
             key.spell(&statements, Object::is_private);
             schedule = (!self.has_failed()).then(|| self.plan_anew(&key, statements, Some(words)));
         }
-        let ran = schedule.map(|schedule| self.execute(&schedule, site, doing));
+        let ran = schedule.map(|schedule| self.execute(&schedule, site, doing, &mut || {}));
         self.check().map(|()| ran.map(|ran| ran.last_loop.unwrap_or_default()))
     }
 
@@ -245,15 +245,21 @@ impl Runtime {
         schedule
     }
 
-    pub(super) fn execute(&self, schedule: &Schedule, site: Site, doing: Doing) -> Ran {
+    pub(super) fn execute(
+        &self,
+        schedule: &Schedule,
+        site: Site,
+        doing: Doing,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Ran {
         if self.has_failed() {
             return Ran::default();
         }
         self.exec.place_in(self.trips.places());
         self.queue.is_running.set(true);
         let outcome = catch_unwind(AssertUnwindSafe(|| match doing {
-            Doing::Run => self.exec.run(schedule, site),
-            Doing::Rehearse => self.exec.rehearse(schedule, site).map(|()| Ran::default()),
+            Doing::Run => self.exec.run(schedule, site, meanwhile),
+            Doing::Rehearse => self.exec.rehearse(schedule).map(|()| Ran::default()),
         }));
         self.queue.is_running.set(false);
         let outcome: Result<Ran> = outcome.unwrap_or_else(|panic| {

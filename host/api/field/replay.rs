@@ -240,7 +240,7 @@ impl World {
         let site = Location::caller();
         self.0.settle(Call::new("prepare", site))?;
         let steps = self.0.plan(site, &mut || body().into_result())?;
-        self.0.execute(&self.0.fitting(steps), site, Doing::Rehearse);
+        self.0.execute(&self.0.fitting(steps), site, Doing::Rehearse, &mut || {});
         self.0.check()
     }
 }
@@ -363,7 +363,7 @@ impl Runtime {
             self.recordings.hand_to_host();
         } else {
             recording.has_stops = true;
-            let stop = Stop { condition, code, outward: 0, completes: false, site };
+            let stop = Stop::new(condition, code, 0, site);
             recording.statements.push(Statement::Stop(stop));
         }
     }
@@ -382,5 +382,5 @@ pub(crate) fn fail_if(condition: &Scalar<u32>, explain: impl Fn(&str) -> Result<
     outermost.has_stops = true;
     drop(open);
     let condition = condition.slot.clone();
-    runtime.record(Statement::Stop(Stop { condition, code, outward, completes: false, site }));
+    runtime.record(Statement::Stop(Stop::new(condition, code, outward, site)));
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use kernweave_device::{Float, Kernel};
+use smallvec::smallvec;
 
 use super::{Bound, Runtime};
 use crate::backend::comm::Call;
@@ -61,7 +62,7 @@ impl<T: Float> Single<T> for f64 {
 #[track_caller]
 fn compute<R: Pod, G>(kernel: impl Kernel<G>, mut bound: Bound) -> Scalar<R> {
     let result = Scalar::unset(&bound.worlds[0]);
-    let call = bound.take_call(Code::of(kernel), vec![result.operand()]);
+    let call = bound.take_call(Code::of(kernel), [result.operand()].into());
     bound.record(vec![call], None, Location::caller());
     result
 }
@@ -115,7 +116,7 @@ impl<T: Pod> Scalar<T> {
     /// Takes a value from the host.
     #[track_caller]
     pub fn fill(&mut self, value: T) {
-        self.assign(Bound { operands: vec![Operand::constant(value)], worlds: Vec::new() });
+        self.assign(Bound { operands: smallvec![Operand::constant(value)], ..Bound::default() });
     }
 
     #[track_caller]

@@ -207,7 +207,10 @@ pub(crate) enum Tail {
         scalar: usize,
     },
     /// Closes the gate if this scalar is not 0. Behind a closed gate launches do nothing.
-    Stop(usize),
+    Stop {
+        condition: usize,
+        is_awaited: bool,
+    },
 }
 
 /// A pass, a tail, or both. Between several shards a pass publishes its reductions, and a routine of
@@ -277,7 +280,7 @@ pub(crate) struct Gate {
     /// the stops that have run, and then room in which the blocks of a launch meet.
     pub control: u64,
     /// A word that the host can read. A stop that fires writes [`CLOSED`](Self::CLOSED) plus the
-    /// count there.
+    /// count there. One that does not fire writes the count alone, if the host awaits it.
     pub report: u64,
 }
 

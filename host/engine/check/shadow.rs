@@ -81,9 +81,11 @@ impl<'a> Shadow<'a> {
     }
 
     fn call(&mut self, call: &Apply) -> Result<Apply> {
-        let operands = call.operands().map(|(operand, _)| self.operand(operand));
-        let mut args = operands.collect::<Result<Vec<_>>>()?;
-        Ok(Apply { code: call.code, outputs: args.split_off(call.args.len()), args })
+        let mut copy = call.clone();
+        for (operand, _) in copy.operands_mut() {
+            *operand = self.operand(operand)?;
+        }
+        Ok(copy)
     }
 
     fn operand(&mut self, operand: &Operand) -> Result<Operand> {

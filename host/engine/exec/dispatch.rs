@@ -185,9 +185,10 @@ impl Executor {
     fn post(&self, Meeting { call, turn, relay, .. }: &Meeting) -> Result<()> {
         let machine = &self.machine;
         let Some(relay) = relay else { return Ok(()) };
-        self.wait_until_packed(*call)?;
+        let gates = machine.gates()?;
+        self.wait_until(*call, || machine.gpus().all(|(local, _)| gates.is_ready(local)))?;
         // The gates of all ranks are alike at a meeting, so none sends anything behind a closed one.
-        if machine.gates()?.closed_at(0).is_some() {
+        if gates.closed_at(0).is_some() {
             return Ok(());
         }
         match relay {
@@ -199,17 +200,15 @@ impl Executor {
         Ok(())
     }
 
-    fn wait_until_packed(&self, call: Call) -> Result<()> {
-        let machine = &self.machine;
-        let Some(queue) = machine.queue() else { return Ok(()) };
-        let gates = machine.gates()?;
+    /// Waits for the GPUs to write something into host memory.
+    pub(super) fn wait_until(&self, call: Call, has_come: impl Fn() -> bool) -> Result<()> {
+        let Some(queue) = self.machine.queue() else { return Ok(()) };
         let start = Instant::now();
-        machine.comm.poll(call, &|| queue.unfinished(), &mut || {
-            let is_ready = machine.gpus().all(|(local, _)| gates.is_ready(local));
-            if !is_ready && start.elapsed() > TRUSTING {
+        self.machine.comm.poll(call, &|| queue.unfinished(), &mut || {
+            if start.elapsed() > TRUSTING && !has_come() {
                 queue.check()?;
             }
-            Ok(is_ready)
+            Ok(has_come())
         })
     }
 

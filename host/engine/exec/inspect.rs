@@ -114,7 +114,7 @@ impl Executor {
                 Work::Transfer(transfer) => Some(plan::Step::Transfer(copies.transfer(transfer)?)),
             };
             if let Some(step) = step {
-                cpu.run(&Schedule::new(vec![step], &cpu.machine), subject.site)?;
+                cpu.run(&Schedule::new(vec![step], &cpu.machine), subject.site, &mut || {})?;
                 shadow = Some(copies);
             }
         }

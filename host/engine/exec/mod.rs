@@ -67,6 +67,7 @@ struct Stopped {
     trips: u64,
     end: End,
     site: Site,
+    is_awaited: bool,
 }
 
 /// Why steps were left early.
@@ -104,23 +105,25 @@ impl Executor {
     }
 
     /// GPUs may still be working on the schedule afterwards, but not on any stop, and they need
-    /// nothing more of the host.
-    pub fn run(&self, schedule: &Schedule, site: Site) -> Result<Ran> {
+    /// nothing more of the host. `meanwhile` is called before the wait for the last stop.
+    pub fn run(&self, schedule: &Schedule, site: Site, meanwhile: &mut dyn FnMut()) -> Result<Ran> {
         self.allocate(&schedule.rooms)?;
-        let stop = self.walk(schedule, site)?.map(|stopped| stopped.end.code);
+        let flow = self.walk(schedule);
+        let flow = flow.and_then(|()| self.decide_stops(Call::new("stop_if", site), meanwhile));
+        let stop = caught(flow)?.map(|stopped| stopped.end.code);
         self.dispatch()?;
         Ok(Ran { stop, last_loop: self.last_loop.take() })
     }
 
     /// Does all for a schedule but run it: allocates, makes its routes, compiles its launches, and
     /// makes the graphs that it would start from an idle machine. All ranks call it together.
-    pub fn rehearse(&self, schedule: &Schedule, site: Site) -> Result<()> {
+    pub fn rehearse(&self, schedule: &Schedule) -> Result<()> {
         self.allocate(&schedule.rooms)?;
         self.machine.mark()?;
         let turn = self.machine.meetings.turn.get();
         self.rehearsed.set(Some(0));
         self.pace.borrow_mut().keeps_all = true;
-        let walked = self.walk(schedule, site).and_then(|_| self.end_batch());
+        let walked = caught(self.walk(schedule)).and_then(|_| self.end_batch());
         self.rehearsed.set(None);
         self.pace.borrow_mut().undo_all();
         self.machine.meetings.turn.set(turn);
@@ -132,11 +135,9 @@ impl Executor {
         self.rehearsed.get().is_some()
     }
 
-    /// Returns the stop outside all loops that has fired.
-    fn walk(&self, schedule: &Schedule, site: Site) -> Result<Option<Stopped>> {
+    fn walk(&self, schedule: &Schedule) -> Flow {
         self.iterations.borrow_mut().splice(.., [0]);
-        let flow = self.steps(&schedule.steps);
-        caught(flow.and_then(|()| self.settle_stops(Call::new("stop_if", site))))
+        self.steps(&schedule.steps)
     }
 
     /// Between two trips of a loop on the host, starts the devices if they have enough to do.
@@ -225,7 +226,8 @@ impl Executor {
         let iterations = self.iterations.borrow();
         let depth = iterations.len() - 1 - stop.outward;
         let end = End { done: iterations[depth] + u64::from(stop.completes), code: stop.code };
-        let stopped = Stopped { depth, trips: iterations[depth] + 1, end, site: stop.site };
+        let Stop { site, is_awaited, .. } = *stop;
+        let stopped = Stopped { depth, trips: iterations[depth] + 1, end, site, is_awaited };
         self.pace.borrow_mut().note_stop(stopped);
     }
 

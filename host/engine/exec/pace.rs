@@ -35,6 +35,8 @@ pub(super) struct Pace {
     /// It starts with the first stop whose outcome is not known, unless it `keeps_all`.
     journal: VecDeque<Change>,
     pub keeps_all: bool,
+    /// Whether the latest stop reports also if it does not fire.
+    is_awaited: bool,
     /// The stops queued so far, and those known not to have fired, modulo 2^32.
     queued: u32,
     passed: u32,
@@ -49,6 +51,7 @@ impl Pace {
 
     pub fn note_stop(&mut self, stopped: Stopped) {
         self.queued = self.queued.wrapping_add(1);
+        self.is_awaited = stopped.is_awaited;
         self.journal.push_back(Change::Stop(stopped));
     }
 
@@ -130,6 +133,23 @@ impl Executor {
     pub(super) fn settle_stops(&self, call: Call) -> Flow {
         let is_certain = self.is_rehearsing() || self.pace.borrow().journal.is_empty();
         if is_certain { Ok(()) } else { self.settle(call) }
+    }
+
+    /// The same at the end of a schedule. It waits for the last stop, and not for the work after it.
+    pub(super) fn decide_stops(&self, call: Call, meanwhile: &mut dyn FnMut()) -> Flow {
+        let Pace { queued, is_awaited, .. } = *self.pace.borrow();
+        // A count of 0 could not be told from no report.
+        if self.pace.borrow().journal.is_empty() || !is_awaited || queued == 0 {
+            return self.settle_stops(call);
+        }
+        self.dispatch()?;
+        self.start()?;
+        self.machine.begin_batch();
+        meanwhile();
+        let gates = self.machine.gates()?;
+        self.wait_until(call, || gates.have_decided(queued))?;
+        self.pace.borrow_mut().behind = None;
+        self.look(call, queued)
     }
 
     /// Starts all that has been walked and marks its end, unless this is a rehearsal.

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use kernweave_device::abi::Role;
+use smallvec::{SmallVec, smallvec};
 
 use crate::backend::device::{Code, Foreign, Shape, Width};
 use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, MatrixStore, Partition, Slot};
@@ -121,28 +122,35 @@ impl Domain {
 #[derive(Clone)]
 pub(crate) struct Apply {
     pub code: Option<Code>,
-    pub args: Vec<Operand>,
-    pub outputs: Vec<Operand>,
+    pub args: Args,
+    pub outputs: Outputs,
 }
+
+/// An open loop records each statement on every trip, so the usual ones take no heap for these.
+pub(crate) type Args = SmallVec<[Operand; 3]>;
+pub(crate) type Outputs = SmallVec<[Operand; 1]>;
 
 impl Apply {
     pub fn copy(from: Operand, to: Operand) -> Self {
-        Self { code: None, args: vec![from], outputs: vec![to] }
+        Self { code: None, args: smallvec![from], outputs: smallvec![to] }
     }
 
     /// The arguments and then the outputs, each with what the kernel does to it.
     pub fn operands(&self) -> impl Iterator<Item = (&Operand, Role)> {
-        self.args.iter().chain(&self.outputs).zip(roles(self.code))
+        let operands = self.args.iter().chain(&self.outputs).enumerate();
+        operands.map(|(place, operand)| (operand, role_at(self.code, place)))
     }
 
     pub fn operands_mut(&mut self) -> impl Iterator<Item = (&mut Operand, Role)> {
-        self.args.iter_mut().chain(&mut self.outputs).zip(roles(self.code))
+        let operands = self.args.iter_mut().chain(&mut self.outputs).enumerate();
+        operands.map(|(place, operand)| (operand, role_at(self.code, place)))
     }
 }
 
-fn roles(code: Option<Code>) -> impl Iterator<Item = Role> {
-    let kinds = code.into_iter().flat_map(|code| code.0.args.iter().chain(code.0.outputs));
-    kinds.map(|kind| kind.role).chain([Role::Read, Role::Write])
+#[inline]
+fn role_at(code: Option<Code>, place: usize) -> Role {
+    let Some(Code(code)) = code else { return [Role::Read, Role::Write][place] };
+    code.args.get(place).unwrap_or_else(|| &code.outputs[place - code.args.len()]).role
 }
 
 #[derive(Clone)]
@@ -279,7 +287,15 @@ pub(crate) struct Stop {
     pub outward: usize,
     /// Whether the iteration that it ends counts as done.
     pub completes: bool,
+    /// Whether the host waits for it, as the last of a schedule that stands in no loop.
+    pub is_awaited: bool,
     pub site: Site,
+}
+
+impl Stop {
+    pub fn new(condition: Slot, code: u32, outward: usize, site: Site) -> Self {
+        Self { condition, code, outward, completes: false, is_awaited: false, site }
+    }
 }
 
 pub(crate) struct Loop<S> {

@@ -145,7 +145,10 @@ impl Lowering<'_> {
                 After::Scalars(pass) => {
                     pass.calls.iter().map(|apply| Tail::Call(self.call(apply))).collect()
                 }
-                After::Stop(stop) => vec![Tail::Stop(self.scalar(&stop.condition))],
+                After::Stop(stop) => {
+                    let condition = self.scalar(&stop.condition);
+                    vec![Tail::Stop { condition, is_awaited: stop.is_awaited }]
+                }
                 After::Swap(_) => Vec::new(),
             };
             self.routine.tail.extend(steps);

@@ -51,7 +51,14 @@ pub(crate) enum Step {
 }
 
 impl Schedule {
-    pub fn new(plan: Vec<plan::Step>, machine: &Machine) -> Self {
+    pub fn new(mut plan: Vec<plan::Step>, machine: &Machine) -> Self {
+        let tails = plan.iter_mut().flat_map(|step| match step {
+            plan::Step::Group(group) => &mut group.tail[..],
+            _ => &mut [],
+        });
+        if let Some(After::Stop(last)) = tails.rev().find(|after| matches!(after, After::Stop(_))) {
+            last.is_awaited = true;
+        }
         let steps = steps(plan, machine.shards.len());
         Self { rooms: rooms::of(&steps), steps }
     }

@@ -47,7 +47,13 @@ impl Gates {
     /// If a shard's gate is closed, how many stops had run by then, modulo 2^32.
     pub fn closed_at(&self, local: usize) -> Option<u32> {
         let report = self.desk(local).report.load(SeqCst);
-        (report != 0).then_some(report as u32)
+        (report >= Gate::CLOSED).then_some(report as u32)
+    }
+
+    /// Whether all shards have reported the awaited stop with this count, or one that has fired.
+    pub fn have_decided(&self, count: u32) -> bool {
+        let mut reports = self.desks.iter().map(|desk| desk_in(desk).report.load(SeqCst));
+        reports.all(|report| report >= Gate::CLOSED || report == u64::from(count))
     }
 
     /// Once all shards have reported a stop, forgets that they have.

@@ -41,13 +41,15 @@ pub(super) unsafe fn run(launch: &Launch, sums: &Share) -> Result<()> {
                     let (_, bits) = rounded.iter().find(|(var, _)| *var == terms).expect("terms");
                     vars.store(scalar, bits.to_le_bytes().as_ptr());
                 }
-                Tail::Stop(condition) => {
+                Tail::Stop { condition, is_awaited } => {
                     let [is_closed, stops] = &mut *(gate.control as *mut [u32; 2]);
                     *stops = stops.wrapping_add(1);
                     if *vars.address(condition).cast::<u32>() != 0 {
                         *is_closed = 1;
                         *(gate.report as *mut u64) = Gate::CLOSED | u64::from(*stops);
                         break;
+                    } else if is_awaited {
+                        *(gate.report as *mut u64) = u64::from(*stops);
                     }
                 }
             }

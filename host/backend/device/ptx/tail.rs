@@ -22,7 +22,7 @@ fn reads(step: &Tail) -> Vec<usize> {
     match step {
         Tail::Call(call) => call.inputs.iter().map(|input| input.var()).collect(),
         Tail::Finish { .. } => Vec::new(),
-        Tail::Stop(var) => vec![*var],
+        Tail::Stop { condition, .. } => vec![*condition],
     }
 }
 
@@ -42,7 +42,7 @@ fn read_first(routine: &Routine) -> Vec<usize> {
             _ if writes_table(step) => break,
             Tail::Call(call) => known.extend(&call.outputs),
             Tail::Finish { scalar, .. } => known.push(*scalar),
-            Tail::Stop(_) => {}
+            Tail::Stop { .. } => {}
         }
     }
     first.truncate(AHEAD);
@@ -84,8 +84,8 @@ impl Entry<'_> {
                     let place = routine.reductions().position(|(var, _)| var == *terms);
                     vec![(*scalar, vec![rounded[place.expect("a reduction")].clone()])]
                 }
-                Tail::Stop(var) => {
-                    stops = self.stop(&values[*var][0], &stops);
+                Tail::Stop { condition, is_awaited } => {
+                    stops = self.stop(&values[*condition][0], &stops, *is_awaited);
                     Vec::new()
                 }
             };
@@ -102,16 +102,19 @@ impl Entry<'_> {
     }
 
     /// Counts a stop. If it fires, it closes the gate and reports the count.
-    fn stop(&mut self, condition: &str, stops: &str) -> String {
+    fn stop(&mut self, condition: &str, stops: &str, is_awaited: bool) -> String {
         let (report, control, text) = (self.report(), &self.control, &mut self.text);
         let (stops, open) = (text.narrow("add.u32", &[stops, "1"]), text.label());
         emit!(text, "st.global.u32 [{control}+4], {stops};");
         let condition = text.narrow("cvt.u32.u64", &[condition]);
+        let count = text.wide("cvt.u64.u32", &[&stops]);
         text.jump_if(&condition, "eq", "0", &open);
-        let message = text.wide("cvt.u64.u32", &[&stops]);
-        let message = text.wide("or.b64", &[&message, &Gate::CLOSED.to_string()]);
+        let message = text.wide("or.b64", &[&count, &Gate::CLOSED.to_string()]);
         emit!(text, "st.global.u32 [{control}], 1;\nst.volatile.global.u64 [{report}], {message};");
         emit!(text, "bra $kw_end;\n{open}:");
+        if is_awaited {
+            emit!(text, "st.volatile.global.u64 [{report}], {count};");
+        }
         stops
     }
 }
