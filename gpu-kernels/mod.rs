@@ -4,11 +4,13 @@ pub mod arithmetic;
 #[cfg(feature = "cuda")]
 pub mod fold;
 pub mod lines;
+#[cfg(feature = "cli")]
 pub mod models;
 pub mod multigrid;
 pub mod restarts;
 pub mod solvers;
 pub mod sparse;
+pub mod stages;
 pub mod total;
 pub mod transfer;
 pub mod verdict;

@@ -77,7 +77,7 @@ impl<T: Float> Model<T> {
         walls: Walls,
         start: Start,
     ) -> Result<Self> {
-        let layout = world.grid_of(shape)?;
+        let layout = grid_of(world, shape)?;
         check_memory::<T>(&layout, equation)?;
         let (u, mut saved) = match start {
             Start::Bump => (bump(&layout)?, None),
@@ -164,6 +164,16 @@ fn expect(saved: &Saved, path: &Path, name: &str, wanted: &str) -> Result<()> {
     let found = saved.text(name)?;
     let cause = format!("the checkpoint is of the {name} {found:?}, but this run's is {wanted:?}");
     if found == wanted { Ok(()) } else { Err(unreadable(path, cause)) }
+}
+
+/// A grid whose number of axes is known only at run time.
+fn grid_of(world: &World, shape: &[usize]) -> Result<Layout> {
+    match *shape {
+        [a] => Ok(Layout::clone(&*world.grid([a])?)),
+        [a, b] => Ok(Layout::clone(&*world.grid([a, b])?)),
+        [a, b, c] => Ok(Layout::clone(&*world.grid([a, b, c])?)),
+        _ => Err(Error::Input(format!("a grid has 1, 2 or 3 axes, not {}", shape.len()))),
+    }
 }
 
 fn check_memory<T>(layout: &Layout, equation: Equation) -> Result<()> {

@@ -31,11 +31,6 @@ impl Region {
         Self::new(shape, &[], shape)
     }
 
-    /// The part `rows` of a vector of `len` values.
-    pub(crate) fn rows(len: u64, rows: std::ops::Range<u64>) -> Self {
-        Self::new(&[len], &[rows.start], &[rows.end - rows.start])
-    }
-
     pub(crate) fn points(&self) -> u64 {
         self.extent.iter().product()
     }

@@ -60,6 +60,7 @@ pub(crate) fn read<R>(
 }
 
 /// The same for a file that only rank 0 needs, which alone gets a value.
+#[cfg(feature = "cli")]
 pub(crate) fn read_on_first_rank<R>(
     comm: &Comm,
     call: Call,

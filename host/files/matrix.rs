@@ -16,6 +16,7 @@ pub(crate) struct MatrixFile {
     pub(crate) rows: u64,
     pub(crate) cols: u64,
     /// The entries in the file, before symmetry adds to them.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a solve refuses by it"))]
     pub(crate) stored: u64,
     pub(crate) symmetry: Symmetry,
     reader: Reader,

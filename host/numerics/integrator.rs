@@ -11,7 +11,7 @@ use kernweave_device::Float;
 use crate::api::field::{Field, Outcome, Scalar, State, launch};
 use crate::engine::store::{Need, Storage};
 use crate::error::Result;
-use crate::gpu_kernels::models::{ClassicalEnd, ConvexEnd, ConvexStage, EulerStage, StageTime};
+use crate::gpu_kernels::stages::{ClassicalEnd, ConvexEnd, ConvexStage, EulerStage, StageTime};
 
 /// A way to take a step in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use crate::engine::check::{Check, Inspector, Wishes};
 use crate::engine::exec::Executor;
 use crate::engine::plan::Fusion;
 use crate::engine::store::{Choice, Machine, Transport};
-use crate::error::{Error, Result, Site};
+use crate::error::{Error, Result};
 
 /// The settings of a [`World`]. What is not set here comes from the environment.
 #[derive(Clone, Debug, Default)]
@@ -147,7 +147,7 @@ impl Builder {
 
     /// Joins the other ranks under the deadline, for a command that needs no device and no log.
     #[cfg(feature = "cli")]
-    pub(crate) fn join(mut self, site: Site) -> Result<Comm> {
+    pub(crate) fn join(mut self, site: crate::error::Site) -> Result<Comm> {
         // The deadline is read first, and no other setting matters.
         let _ = self.fill_from_environment();
         Comm::start(self.options(), site)

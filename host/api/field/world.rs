@@ -84,16 +84,6 @@ impl World {
         Ok(self.cut(cuts))
     }
 
-    /// A [`grid`](Self::grid) whose number of axes is known only at run time.
-    pub(crate) fn grid_of(&self, shape: &[usize]) -> Result<Layout> {
-        match *shape {
-            [a] => Ok(self.grid([a])?.0),
-            [a, b] => Ok(self.grid([a, b])?.0),
-            [a, b, c] => Ok(self.grid([a, b, c])?.0),
-            _ => Err(Error::Input(format!("a grid has 1, 2 or 3 axes, not {}", shape.len()))),
-        }
-    }
-
     fn cut<const D: usize>(&self, cuts: [Vec<i64>; 3]) -> Grid<D> {
         let shards = self.0.machine().shards.len();
         Grid(Layout::new(&self.0, Partition::new(D, cuts, (0..shards).collect(), shards)))

@@ -154,6 +154,7 @@ pub(super) fn skip_finalize(exit_code: Option<u8>) {
 }
 
 /// Whether a job of this process has failed, so that its ranks cannot meet again.
+#[cfg(feature = "cli")]
 pub(crate) fn has_failed() -> bool {
     lock(&DUTIES).has_failed
 }

@@ -35,6 +35,7 @@ use std::time::Duration;
 
 pub(crate) use call::{Call, Detail};
 pub(crate) use frame::Merge;
+#[cfg(feature = "cli")]
 pub(crate) use leave::has_failed;
 pub(crate) use message::Request;
 pub(crate) use neighbours::Neighbours;

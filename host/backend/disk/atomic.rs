@@ -25,7 +25,7 @@ pub(crate) struct Pending {
     temporary: TempPath,
     /// The user's name with links followed, so that a link stays a link.
     target: PathBuf,
-    lease: Arc<Lease>,
+    _lease: Arc<Lease>,
 }
 
 impl Pending {
@@ -58,7 +58,7 @@ impl Pending {
             let _ = file.set_permissions(fs::Permissions::from_mode(mode));
         }
         without_signals(|| file.set_len(len))?;
-        Ok(Self { draft: Draft { path: path.into(), file }, temporary, target, lease })
+        Ok(Self { draft: Draft { path: path.into(), file }, temporary, target, _lease: lease })
     }
 
     /// What [`Draft::open`] needs. Unlike a path, it serialises even if it is not UTF-8.
@@ -67,8 +67,9 @@ impl Pending {
     }
 
     /// Keeps other jobs from the target for as long as the caller likes.
+    #[cfg(feature = "cli")]
     pub(crate) fn lease(&self) -> Arc<Lease> {
-        self.lease.clone()
+        self._lease.clone()
     }
 
     /// Fails if the draft is gone, as when a job on a host that does not see our lock has taken it

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Use {
     Read,
+    #[cfg(feature = "cli")]
     Replace,
     /// It is written to all through the run, as a record is.
     Append,

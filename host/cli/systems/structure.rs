@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::symmetry::{Asymmetry, ROUNDING};
+use super::symmetry::{Asymmetry, ROUNDING, entry};
 use crate::backend::comm::note_progress;
 use crate::numerics::sparse::source::RowSource;
 
@@ -43,7 +43,7 @@ impl Structure {
         };
         let surveys: Vec<Survey> = pieces(0..rows).map(survey).collect();
         let all = surveys.into_iter().fold(Survey::default(), Survey::merge);
-        let asymmetry = || Asymmetry::first(source, 0..rows, ROUNDING, |i, j| source.entry(j, i));
+        let asymmetry = || Asymmetry::first(source, 0..rows, ROUNDING, |i, j| entry(source, j, i));
         Self {
             rows,
             cols,

@@ -35,7 +35,8 @@ impl Likeness {
         let machine = layout.runtime.machine();
         let own = layout.own_rows();
         let arrived = mirrors_from_other_ranks(layout, call, source)?;
-        let mirror = |i, j| if own.contains(&j) { source.entry(j, i) } else { arrived.entry(i, j) };
+        let mirror =
+            |i, j| if own.contains(&j) { entry(source, j, i) } else { entry(&arrived, i, j) };
         let first_beyond = |tolerance| -> Result<Option<Asymmetry>> {
             let search = || Asymmetry::first(source, own.clone(), tolerance, mirror);
             let all = machine.comm.all_gather(call, &machine.cpu.pool().install(search))?;
@@ -114,4 +115,13 @@ impl fmt::Display for Asymmetry {
         let [i, j] = [self.row + 1, self.column + 1];
         write!(f, "entry ({i}, {j}) is {:?}, but ({j}, {i}) is {:?}", self.value, self.mirror)
     }
+}
+
+/// One entry, which is 0 unless it is stored.
+pub(super) fn entry(source: &dyn RowSource, row: u64, column: u64) -> f64 {
+    let mut entry = 0.0;
+    source.for_each_filled_row(row..row + 1, &mut |_, columns, values| {
+        entry = columns.binary_search(&column).map_or(0.0, |at| values[at]);
+    });
+    entry
 }

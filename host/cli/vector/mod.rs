@@ -24,7 +24,7 @@ pub(crate) fn read(
     rows: Range<u64>,
     out: &mut [f64],
 ) -> Result<Option<&'static str>> {
-    Region::rows(len, rows.clone()).assert_fits(&[len], out.len());
+    region(len, rows.clone()).assert_fits(&[len], out.len());
     if has_extension(path, "npy") || starts_with(path, npy::MAGIC) {
         return read_npy(path, len, rows, out).map(|()| None);
     }
@@ -51,7 +51,7 @@ fn read_npy(path: &Path, len: u64, rows: Range<u64>, out: &mut [f64]) -> Result<
     let region = if array.shape() == [len, 1] {
         Region::new(&[len, 1], &[rows.start, 0], &[rows.end - rows.start, 1])
     } else {
-        Region::rows(len, rows)
+        region(len, rows)
     };
     array.read_finite(&region, out)
 }
@@ -83,6 +83,11 @@ fn read_market(market: &Market, len: u64, range: Range<u64>, out: &mut [f64]) ->
         Ok(())
     };
     market.read(0..0, add).map(drop)
+}
+
+/// The part `rows` of a vector of `len` values.
+fn region(len: u64, rows: Range<u64>) -> Region {
+    Region::new(&[len], &[rows.start], &[rows.end - rows.start])
 }
 
 #[cfg(test)]

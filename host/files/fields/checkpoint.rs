@@ -3,12 +3,12 @@
 use std::panic::Location;
 use std::path::Path;
 
-use kernweave_device::{Float, Number};
+use kernweave_device::Number;
 
-use super::slabs::{SharedFile, Slab, Values, Visit};
+use super::slabs::{SharedFile, Slab, Values};
 use crate::api::field::{Field, Layout, Runtime, Scalar, World};
 use crate::backend::comm::Call;
-use crate::engine::store::{Cuboid, Machine};
+use crate::engine::store::Machine;
 use crate::error::{Error, Result};
 use crate::files::array::Element;
 use crate::files::checkpoint::{self as format, Array, Outline, Tally, Value};
@@ -67,12 +67,16 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// The same, but `save` fails with `refusal` if a value is a NaN or an infinity.
-    pub(crate) fn finite_field<T: Float>(
+    #[cfg(feature = "cli")]
+    pub(crate) fn finite_field<T: crate::Float>(
         self,
         name: &str,
         field: &'a Field<T>,
         refusal: Error,
     ) -> Self {
+        use super::slabs::Visit;
+        use crate::engine::store::Cuboid;
+
         let Values { partition, width, read } = Values::of(field);
         let read = move |within: &Cuboid, visit: &mut Visit| {
             read(within, &mut |piece, bytes| {

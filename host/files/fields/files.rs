@@ -73,6 +73,7 @@ impl Layout {
     }
 
     /// Like [`load`](Self::load), but refuses a NaN or an infinity.
+    #[cfg(feature = "cli")]
     #[track_caller]
     pub(crate) fn load_finite<T: Number>(&self, path: &Path) -> Result<Field<T>> {
         self.load_by(path, Npy::read_finite)

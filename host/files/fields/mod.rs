@@ -7,4 +7,5 @@ mod picture;
 mod slabs;
 
 pub use checkpoint::{Checkpoint, Saved};
+#[cfg(feature = "cli")]
 pub(crate) use slabs::SharedFile;

@@ -2,7 +2,7 @@
 
 mod amgx;
 mod header;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests;
 
 use std::ops::Range;
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use self::amgx::Appendix;
+#[cfg(feature = "cli")]
 pub(crate) use self::header::starts_banner;
 pub(crate) use self::header::{Header, Storage, Symmetry};
 use super::text::{Batch, Cursor, Text};
@@ -45,6 +46,7 @@ impl Market {
         &self.path
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn has_rhs(&self) -> bool {
         self.header.amgx.has_rhs
     }

@@ -8,7 +8,9 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::header::{Header, MAGIC, head, tuple};
+#[cfg(feature = "cli")]
+pub(crate) use self::header::MAGIC;
+pub(crate) use self::header::{Header, head, tuple};
 use super::array::{CHUNK, Dtype, Element, Region};
 use crate::backend::comm::note_progress;
 use crate::backend::disk::unreadable;
@@ -96,6 +98,7 @@ impl Npy {
     }
 
     /// The same, but refuses a NaN or an infinity in the region.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn read_finite<T: Element>(&mut self, region: &Region, out: &mut [T]) -> Result<()> {
         self.read(region, out)?;
         let Some(n) = out.iter().position(|value| !value.to_float().is_finite()) else {

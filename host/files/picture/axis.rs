@@ -81,13 +81,6 @@ impl Axis {
     }
 }
 
-/// `10⁻⁸` for −8.
-pub(super) fn power_of_ten(exponent: i64) -> String {
-    const DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
-    let raised = |c: char| c.to_digit(10).map_or('⁻', |digit| DIGITS[digit as usize]);
-    "10".chars().chain(exponent.to_string().chars().map(raised)).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -104,7 +97,6 @@ mod tests {
         assert_eq!(labels(-0.3, 0.61), ["−0.2", "0", "0.2", "0.4", "0.6"]);
         assert_eq!(labels(0.0, 1.9e-9), ["0", "5e−10", "1.0e−9", "1.5e−9"]);
         assert_eq!(labels(999.9995, 1000.0025), ["1000.000", "1000.001", "1000.002"]);
-        assert_eq!(power_of_ten(-12), "10⁻¹²");
     }
 
     proptest! {

@@ -2,13 +2,17 @@
 
 mod axis;
 mod canvas;
+#[cfg(feature = "cli")]
+mod convergence;
 
 use std::path::Path;
 
 use tiny_skia::Rect;
 
-use self::axis::{Axis, Tick, power_of_ten};
+use self::axis::{Axis, Tick};
 use self::canvas::{Canvas, INK, Rgb};
+#[cfg(feature = "cli")]
+pub(crate) use self::convergence::write_convergence;
 use crate::error::{Error, Result};
 
 /// The pixels along the longer side of a slice. More samples than this cannot be seen.
@@ -90,25 +94,6 @@ pub(crate) fn write_line(path: &Path, title: &str, values: &[f64], stride: u64) 
     let plot =
         Plot { title, x_label: "index", values, stride, y, y_ticks: y.ticks(8.0), target: None };
     plot.draw().save(path)
-}
-
-/// Plots one residual an iteration on a logarithmic scale, with a line at the tolerance.
-pub(crate) fn write_convergence(
-    path: &Path,
-    title: &str,
-    residuals: &[f64],
-    tolerance: f64,
-) -> Result<()> {
-    let mut values: Vec<f64> = residuals.iter().map(|residual| residual.log10()).collect();
-    let target = Some(tolerance.log10()).filter(|target| target.is_finite());
-    let seen = Axis::covering(values.iter().copied().chain(target));
-    let y = Axis { low: seen.low.floor(), high: seen.high.ceil() }.widened();
-    // A residual of exactly 0 is drawn on the lower edge.
-    values.iter_mut().filter(|value| **value == f64::NEG_INFINITY).for_each(|value| *value = y.low);
-    let y_ticks = y.whole_ticks(12.0, power_of_ten);
-    Plot { title, x_label: "iteration", values: &values, stride: 1, y, y_ticks, target }
-        .draw()
-        .save(path)
 }
 
 /// A curve, which has gaps where values are not finite.

@@ -94,6 +94,7 @@ impl Text {
     }
 
     /// The start of a file of which nothing has been handed out, however long its first line is.
+    #[cfg(feature = "cli")]
     pub(crate) fn start(&self) -> Cursor<'_> {
         Cursor::new(self.ahead.trim_ascii_start())
     }

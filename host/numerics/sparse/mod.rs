@@ -19,5 +19,6 @@ pub(crate) mod triplets;
 pub use entries::Entries;
 pub use format::Format;
 pub use matrix::Matrix;
+#[cfg(feature = "cli")]
 pub(crate) use read::{most_entries, open_square, read_own_rows};
 pub use slices::Csr;

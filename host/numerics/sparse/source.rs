@@ -25,15 +25,6 @@ pub(crate) trait RowSource: Sync {
             row += 1;
         });
     }
-
-    /// One entry, which is 0 unless it is stored.
-    fn entry(&self, row: u64, column: u64) -> f64 {
-        let mut entry = 0.0;
-        self.for_each_filled_row(row..row + 1, &mut |_, columns, values| {
-            entry = columns.binary_search(&column).map_or(0.0, |at| values[at]);
-        });
-        entry
-    }
 }
 
 /// The rows as pairs of a column and a value.

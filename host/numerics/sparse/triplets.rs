@@ -33,6 +33,7 @@ pub(crate) struct LocalRows {
 /// Some rows of a file's matrix, and of its right-hand side if it has one.
 pub(crate) struct System {
     pub(crate) rows: LocalRows,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a solve takes it"))]
     pub(crate) rhs: Option<Vec<f64>>,
 }
 

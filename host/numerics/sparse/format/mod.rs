@@ -2,6 +2,8 @@
 
 mod banded;
 mod csr;
+#[cfg(feature = "cli")]
+mod forecast;
 mod sell;
 
 use std::fmt;
@@ -10,10 +12,9 @@ use std::ops::Range;
 use kernweave_device::Float;
 use kernweave_device::abi::{self, LONG_ROW, MAX_BANDS};
 
-use super::assemble::MOST_ROWS;
 use super::ghosts::Numbering;
 use super::source::RowSource;
-use super::survey::{Bounds, Extent, Pattern, Piece, Survey};
+use super::survey::{Extent, Pattern, Piece};
 use crate::engine::store::LongRow;
 use crate::error::{Error, Result};
 
@@ -67,21 +68,6 @@ impl Format {
             }
             chosen => Ok(chosen),
         }
-    }
-
-    /// The format that a matrix on one shard would get, if it can be stored there.
-    pub(crate) fn chosen_for(source: &dyn RowSource, rows: u64) -> Option<Self> {
-        let survey = || Survey::of::<f64>(source, 0..rows, Bounds { columns: rows, base: 1 }).ok();
-        let survey = (1..MOST_ROWS).contains(&rows).then(survey)??;
-        Self::Auto.resolve::<f64>(&[survey.pattern.extent]).ok()
-    }
-
-    /// The bytes of a shard whose rows all have `len` entries, on as many diagonals.
-    pub(crate) fn bytes_of_even_rows<T: Float>(self, rows: u64, len: u64) -> u64 {
-        let (entries, offsets) = (rows * len, Some((0..len as i64).collect()));
-        let extent = Extent { rows, entries, slots: entries, longest_row: len, offsets };
-        let format = if self == Self::Auto { Self::Banded } else { self };
-        format.lengths::<T>(&extent).bytes::<T>()
     }
 
     pub(super) fn lengths<T: Float>(self, extent: &Extent) -> Lengths {
