@@ -108,6 +108,40 @@ fn the_host_cannot_read_what_a_stop_may_have_skipped() {
 }
 
 #[test]
+fn what_is_made_after_a_stop_that_fired_cannot_be_read() {
+    const CAUSE: &str = "has no value, because it was made after";
+    let count = |w: &World, trips| {
+        let mut t = w.scalar(0.0);
+        let looped = w.repeat(trips, || {
+            stop_if(t.greater(2.5), 1);
+            t = &t + 1.0;
+        });
+        looped.map(|_| t)
+    };
+    let grow = |w: &World| -> Result<_> {
+        let mut u = w.layout(4)?.zeros::<f64>()?;
+        w.repeat(9, || {
+            stop_if(kernweave::max(&u).greater(2.5), 1);
+            let mut next = u.scratch_like();
+            next.set(&u + 1.0);
+            u = next;
+        })?;
+        Ok(u)
+    };
+    refused(CAUSE, |w| count(w, 9)?.get());
+    refused(CAUSE, |w| Ok(count(w, 9)? + 1.0));
+    refused(CAUSE, |w| grow(w)?.digest());
+    refused(CAUSE, |w| grow(w).map(|mut u| u += 1.0));
+
+    let world = on("cpu").build().unwrap();
+    assert_eq!(count(&world, 3).unwrap().get(), Ok(3.0));
+    let (mut t, mut u) = (count(&world, 9).unwrap(), grow(&world).unwrap());
+    t.set(7.0);
+    u.set(&t);
+    assert_eq!(u.to_vec(), Ok(vec![7.0; 4]));
+}
+
+#[test]
 fn a_statement_that_makes_no_sense_is_refused() {
     let stop = |w: &World| w.scalar(1_u32);
     let zeros = |w: &World, n| w.layout(n).unwrap().zeros::<f64>().unwrap();

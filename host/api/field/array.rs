@@ -135,7 +135,7 @@ impl<T: Pod> Field<T> {
     #[track_caller]
     pub fn digest(&self) -> Result<Digest> {
         let call = self.call("digest", Location::caller());
-        self.runtime().settle(call)?;
+        self.settled(call)?;
         Digest::of(self.runtime().machine(), self.cell(), call)
     }
 
@@ -176,6 +176,7 @@ impl<T: Pod> Field<T> {
 
     /// The storage, once all statements have run.
     pub(crate) fn settled(&self, call: Call) -> Result<Rc<Storage>> {
+        self.runtime().require_value(self.cell().id, call.site);
         self.runtime().settle(call)?;
         self.cell().stored(self.runtime().machine())
     }

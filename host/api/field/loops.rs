@@ -72,6 +72,9 @@ impl World {
 
     /// In the body of a loop, shows `look` the iteration (from 1) and a scalar's value in every
     /// `every`th iteration. The host waits for the devices there, and must not use the world.
+    ///
+    /// It ends a fused pass. So if only some ranks have it, no pass may follow it before the next
+    /// stop or the end of the body.
     #[track_caller]
     pub fn watch<T: Pod>(&self, every: u64, value: &Scalar<T>, look: impl FnMut(u64, T) + 'static) {
         let (runtime, site) = (value.runtime(), Location::caller());
@@ -80,6 +83,7 @@ impl World {
             read(machine, &slot).map(|value| look.borrow_mut()(iteration, value))
         };
         let every = every.max(1);
+        runtime.require_value(value.slot.cells.id, site);
         if runtime.recordings.takes_stops() {
             return runtime.record(Statement::Watch(Watch {
                 every,
@@ -104,6 +108,7 @@ impl World {
 ///
 /// The statements after it are then skipped, and so are loops and branches with their bodies. The
 /// trip's other host code runs to its end, so it cannot read a value or make a field from here on.
+/// A scalar or a scratch field that it still makes has no value, and reading it later is an error.
 #[track_caller]
 pub fn stop_if(condition: impl Condition, code: u32) {
     let site = Location::caller();
@@ -116,6 +121,7 @@ pub fn stop_if(condition: impl Condition, code: u32) {
     } else if runtime.trips.is_inside() {
         runtime.trips.set_past_a_stop(true);
         if !runtime.trips.is_cut() {
+            runtime.require_value(condition.cells.id, site);
             runtime.queue.push_stop(condition, Some(code), site);
         }
     } else {
@@ -124,7 +130,7 @@ pub fn stop_if(condition: impl Condition, code: u32) {
 }
 
 pub(super) fn outside_loops(stop: Site) -> Error {
-    Error::statement(stop, "`stop_if` must stand in the body of a `repeat`")
+    Error::statement(stop, "`stop_if` must stand in the body of a `repeat`, also in a plan")
 }
 
 /// Calls `body` like an `if`, when `condition` is not 0.
@@ -144,6 +150,7 @@ pub fn when<O: Outcome>(condition: impl Condition, mut body: impl FnMut() -> O) 
     if !runtime.is_live(site) {
         return;
     }
+    runtime.require_value(condition.cells.id, site);
     runtime.queue.push_stop(condition, None, site);
     if runtime.flush().is_some_and(|stop| stop.code.is_none()) {
         let outcome = runtime.with_stops_decided(|| body().into_result());
@@ -180,7 +187,7 @@ struct Unwinding<'a>(&'a Runtime);
 
 impl Drop for Unwinding<'_> {
     fn drop(&mut self) {
-        let _ = self.0.trips.end();
+        let _ = self.0.trips.end(&self.0.skipped);
         if self.0.queue.has_stops() {
             self.0.note_panic();
         }
@@ -213,7 +220,7 @@ impl Runtime {
         let outcome = body();
         self.flush();
         std::mem::forget(unwinding);
-        let end = self.trips.end();
+        let end = self.trips.end(&self.skipped);
         self.end_trip(site);
         self.check().and(end).and_then(|end| outcome.map(|()| end))
     }

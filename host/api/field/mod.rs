@@ -18,6 +18,7 @@ mod runtime;
 mod scalar;
 mod schedules;
 mod settings;
+mod skipped;
 mod staggered;
 mod state;
 mod table;

@@ -32,13 +32,14 @@ pub(super) struct Pending {
     pub code: Option<u32>,
     /// Everything with a smaller id was made before it.
     pub born: u64,
+    pub site: Site,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     statements: RefCell<Vec<Statement>>,
     stops: RefCell<Vec<Pending>>,
-    /// New scalars whose statement may never run. Their places are reused uncleared.
+    /// New scalars of closed loops, whose statement may never run. Their places are reused uncleared.
     doubtful: RefCell<Vec<Weak<Cells>>>,
     /// How the latest replayed loop has ended.
     pub last_loop: Cell<Option<End>>,
@@ -62,7 +63,7 @@ impl Queue {
     pub fn push_stop(&self, condition: Slot, code: Option<u32>, site: Site) {
         let mut stops = self.stops.borrow_mut();
         let stop = Stop::new(condition, stops.len() as u32, 0, site);
-        stops.push(Pending { code, born: fresh_id() });
+        stops.push(Pending { code, born: fresh_id(), site });
         self.statements.borrow_mut().push(Statement::Stop(stop));
     }
 
@@ -97,6 +98,7 @@ impl Runtime {
         if !self.is_recording() && !self.trips.admit(&statement) {
             return;
         }
+        self.require_values(&statement);
         self.agreement.note(&statement);
         self.held.save_from(statement.site(), |id| statement.writes(id));
         let Some(statement) = self.recordings.take(u64::MAX, statement) else { return };
@@ -116,10 +118,12 @@ impl Runtime {
         }
     }
 
-    /// Makes sure that a new scalar is 0 if its statement is skipped.
+    /// Notes a new scalar, whose statement a stop may skip.
     pub(super) fn note_new(&self, cells: &Rc<Cells>) {
-        if self.is_recording() || self.trips.has_stopped_or_may() {
+        if self.is_recording() {
             self.queue.doubtful.borrow_mut().push(Rc::downgrade(cells));
+        } else {
+            self.trips.note_made(cells.id, cells);
         }
     }
 

@@ -8,6 +8,7 @@ use super::held::Held;
 use super::pins::Pins;
 use super::queue::Queue;
 use super::replay::Recordings;
+use super::skipped::Skipped;
 use super::trips::Trips;
 use crate::backend::comm::Call;
 use crate::engine::check::Inspector;
@@ -20,6 +21,7 @@ pub(crate) struct Runtime {
     pub(super) queue: Queue,
     pub(super) trips: Trips,
     pub(super) recordings: Recordings,
+    pub(super) skipped: Skipped,
     pub(super) held: Held,
     pub(super) pins: Pins,
     pub(super) agreement: Agreement,
@@ -52,6 +54,7 @@ impl Runtime {
             queue: Queue::default(),
             trips: Trips::default(),
             recordings: Recordings::default(),
+            skipped: Skipped::default(),
             held: Held::default(),
             pins: Pins::default(),
             agreement: Agreement::new(&exec.machine.comm),

@@ -103,6 +103,7 @@ impl<T: Pod> Scalar<T> {
     /// Runs the statements so far and returns the value. All ranks call it together.
     #[track_caller]
     pub fn get(&self) -> Result<T> {
+        self.runtime.require_value(self.slot.cells.id, Location::caller());
         self.runtime.settle(Call::new("get", Location::caller()))?;
         read(self.runtime.machine(), &self.slot)
     }

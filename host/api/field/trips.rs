@@ -1,10 +1,12 @@
 //! The loops that the host is in, and what their stops have done to the current trips.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use kernweave_device::abi::Role;
 
 use super::queue::Pending;
+use super::skipped::{Made, Skipped};
 use crate::engine::exec::End;
 use crate::engine::plan::{Apply, Operand, Statement, writes};
 use crate::engine::store::fresh_id;
@@ -12,8 +14,13 @@ use crate::error::{Error, Result, Site};
 
 /// What has cut a trip short. Its remaining statements are skipped.
 enum Cut {
-    Stopped { code: u32, born: u64 },
-    Failed(Error),
+    Stopped {
+        code: u32,
+        born: u64,
+        site: Site,
+    },
+    /// With an id from that moment.
+    Failed(Error, u64),
 }
 
 struct Trip {
@@ -27,6 +34,8 @@ struct Trip {
     /// An id from the last statement after a stop that is more than another stop's condition.
     last_work: u64,
     cut: Option<Cut>,
+    /// The scalars and scratch fields that have been made past a stop.
+    made: Vec<Made>,
 }
 
 /// Whether a statement does more than compute scalars that are younger than the id `start`.
@@ -63,20 +72,42 @@ impl Trips {
 
     pub fn begin(&self, site: Site, number: u64) {
         let start = fresh_id();
-        let trip = Trip { site, number, start, is_past_a_stop: false, last_work: 0, cut: None };
+        let trip = Trip {
+            site,
+            number,
+            start,
+            is_past_a_stop: false,
+            last_work: 0,
+            cut: None,
+            made: Vec::new(),
+        };
         self.0.borrow_mut().push(trip);
     }
 
     /// Leaves a trip whose stops have all been decided, and returns the loop's end if it has come.
-    pub fn end(&self) -> Result<Option<End>> {
+    pub fn end(&self, skipped: &Skipped) -> Result<Option<End>> {
         let trip = self.0.borrow_mut().pop().expect("a trip has begun");
+        let skip =
+            |since, site| skipped.add(trip.made.into_iter().filter(|made| made.0 > since), site);
         match trip.cut {
             None => Ok(None),
-            Some(Cut::Failed(error)) => Err(error),
-            Some(Cut::Stopped { code, born }) => {
+            Some(Cut::Failed(error, since)) => {
+                skip(since, trip.site);
+                Err(error)
+            }
+            Some(Cut::Stopped { code, born, site }) => {
+                skip(born, site);
                 Ok(Some(End { done: trip.number - u64::from(trip.last_work > born), code }))
             }
         }
+    }
+
+    pub fn note_made<T: 'static>(&self, id: u64, object: &Rc<T>) {
+        self.innermost(|trip| {
+            if trip.is_past_a_stop || trip.cut.is_some() {
+                trip.made.push((id, Rc::downgrade(object) as _));
+            }
+        });
     }
 
     /// Whether a statement is to run, as far as the host knows.
@@ -108,9 +139,9 @@ impl Trips {
         self.innermost(|trip| std::mem::replace(&mut trip.is_past_a_stop, is_past)).unwrap_or(false)
     }
 
-    pub fn note_fired(&self, Pending { code, born }: Pending) {
+    pub fn note_fired(&self, Pending { code, born, site }: Pending) {
         if let Some(code) = code {
-            self.innermost(|trip| trip.cut = Some(Cut::Stopped { code, born }));
+            self.innermost(|trip| trip.cut = Some(Cut::Stopped { code, born, site }));
         }
     }
 
@@ -118,7 +149,7 @@ impl Trips {
     pub fn fail(&self, error: Error) -> Result<()> {
         match self.0.borrow_mut().last_mut() {
             Some(trip) => {
-                trip.cut.get_or_insert(Cut::Failed(error));
+                trip.cut.get_or_insert(Cut::Failed(error, fresh_id()));
                 Ok(())
             }
             None => Err(error),
@@ -128,7 +159,7 @@ impl Trips {
     /// The error that has cut the innermost trip short.
     pub fn failure(&self) -> Option<Error> {
         self.innermost(|trip| match &trip.cut {
-            Some(Cut::Failed(error)) => Some(error.clone()),
+            Some(Cut::Failed(error, _)) => Some(error.clone()),
             _ => None,
         })?
     }

@@ -90,6 +90,7 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn with<T: Number>(mut self, name: &str, field: &'a Field<T>, values: Values<'a>) -> Self {
+        field.runtime().require_value(field.cell().id, field.cell().made_at);
         let array = Array::of::<T>(name, &field.layout().partition.shape());
         self.fields.push((array, values));
         self.owners.push(field.runtime());

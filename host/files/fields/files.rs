@@ -29,7 +29,7 @@ impl<T: Number> Field<T> {
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, call) = (path.as_ref(), self.call("save", Location::caller()));
-        self.runtime().settle(call)?;
+        self.settled(call)?;
         let machine = self.runtime().machine();
         let shape = self.layout().partition.shape();
         if has_extension(path, "png") {

@@ -23,7 +23,7 @@ impl<T: Number> Field<T> {
     #[track_caller]
     pub fn save_slice(&self, path: impl AsRef<Path>, axis: usize, at: usize) -> Result<()> {
         let (path, call) = (path.as_ref(), self.call("save_slice", Location::caller()));
-        self.runtime().settle(call)?;
+        self.settled(call)?;
         let shape = self.layout().partition.shape();
         let checked = if shape.len() != 3 || shape.get(axis).is_none_or(|&len| at as u64 >= len) {
             Err(format!("a field of shape {shape:?} has no plane at {at} along axis {axis}"))

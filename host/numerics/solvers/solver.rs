@@ -158,7 +158,8 @@ impl<T: Float> Solver<T> {
     }
 
     /// Shows `look` the iteration and its relative residual: at the start, every `every` iterations
-    /// of a cycle, and at each cycle's end. The host waits there, and must not use the world.
+    /// of a cycle, and at each cycle's end. The host waits there, and must not use the world. One rank
+    /// may have a monitor alone.
     pub fn monitor(&mut self, every: u64, look: impl FnMut(u64, f64) + 'static) -> &mut Self {
         self.control.observers.set_monitor(every, Box::new(look));
         self
