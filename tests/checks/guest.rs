@@ -63,3 +63,34 @@ fn a_deadline_is_a_returned_error_and_the_application_goes_on() {
     let ran = run().ranks(3).exits(0);
     assert!(!ran.stderr.contains("kernweave:"), "{ran}");
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+#[cfg(feature = "cuda")]
+fn a_deadline_frees_a_gpu_that_waits_for_another_rank() {
+    let run = program(|| {
+        in_halves(|builder, rank| {
+            // SAFETY: this only sets a timer, which ends the test if the GPU stays held.
+            unsafe { libc::alarm(60) };
+            let world = builder.devices("gpu0").deadline(Duration::from_secs(5)).build()?;
+            let mut u = world.layout(10)?.field(|i| i as f64)?;
+            let mut trips = 0;
+            let looped = world.repeat(500, || {
+                trips += 1;
+                std::thread::sleep(Duration::from_secs(if (rank, trips) == (2, 3) {
+                    9
+                } else {
+                    0
+                }));
+                u /= sum(&u);
+            });
+            match (rank, looped.and_then(|_| world.sync())) {
+                (0 | 2, Err(Error::Deadline(report))) => assert_line(&report, "held up by rank 1"),
+                outcome => assert_eq!(outcome, (1, Ok(()))),
+            }
+            cust::context::CurrentContext::synchronize().unwrap();
+            Ok(())
+        })
+    });
+    run().ranks(3).exits(0);
+}

@@ -65,7 +65,7 @@ fn ranks_on_gpus_that_learn_of_a_stop_at_different_times_stay_in_step() {
     for (ranks, devices, transport) in [
         (3, "gpu0", "ipc"),
         (2, "gpu0,gpu0", "ipc"),
-        (2, "gpu0,cpu", "ipc"),
+        (3, "gpu0,cpu", "ipc"),
         (2, "gpu0,gpu0", "staging"),
     ] {
         let run = run().env("KERNWEAVE_DEVICES", devices).env("KERNWEAVE_TRANSPORT", transport);

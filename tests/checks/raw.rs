@@ -35,7 +35,23 @@ fn raw_and_foreign_kernels_stand_in_the_stream_of_statements(world: &World) -> R
     Ok(())
 }
 
-everywhere!(raw_and_foreign_kernels_stand_in_the_stream_of_statements);
+/// No scalar of its own makes the host wait before it.
+fn a_foreign_kernel_may_end_work_in_which_the_shards_meet(world: &World) -> Result<()> {
+    let layout = world.layout(1000)?;
+    let (x, mut y) = (layout.field(|i| i as f64)?, layout.zeros()?);
+    let (weights, len) = (world.table(&[9.0, 0.5])?, layout.per_shard(|part| part.points() as u32));
+    let foreign = RawKernel::foreign(FOREIGN, "foreign_add_scaled", AddScaledPlainly);
+    y += sum(&x);
+    // SAFETY: both fields are on the layout.
+    unsafe { foreign.launch(&layout, threads, (&mut y, 2.0, &x, &weights, &len)) };
+    assert!(y.to_vec()?.into_iter().eq((0..1000).map(|i| f64::from(499_500 + i))));
+    Ok(())
+}
+
+everywhere!(
+    raw_and_foreign_kernels_stand_in_the_stream_of_statements,
+    a_foreign_kernel_may_end_work_in_which_the_shards_meet,
+);
 
 #[test]
 #[ignore = "needs a GPU"]

@@ -76,6 +76,10 @@ fn check(run: Run, devices: &str, ranks: usize) {
                 end = number(kernel, "ts") + number(kernel, "dur");
                 kernel_microseconds += number(kernel, "dur");
             }
+            // Between several shards the scalar work after the pass is launched apart.
+            let tails = on_track(of("kernel", "add"));
+            assert_eq!(tails.len(), if ranks * shards == 1 { 0 } else { 5 });
+            kernel_microseconds += tails.iter().map(|tail| number(tail, "dur")).sum::<f64>();
             assert!(end < number(region, "ts") + number(region, "dur") + 1e4);
         }
         assert_line(&summary, &format!("rank {rank}: of * ms it waited * for other ranks"));

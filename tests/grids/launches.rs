@@ -55,11 +55,19 @@ fn only_a_stale_halo_is_filled() {
 }
 
 #[test]
-fn the_interior_runs_between_the_packing_and_the_unpacking() {
+fn shards_of_one_process_write_each_others_halos() {
     let work = work_of("cpu,cpu", |world| {
         let grid = world.grid_in_blocks([600, 300], [2, 1])?;
         launch(Laplacian, &mut grid.zeros()?, (&grid.zeros()?, 1.0));
         world.sync()
     });
-    assert_eq!(work, "ckck");
+    assert_eq!(work, "ck");
+}
+
+#[test]
+#[cfg(feature = "mpi")]
+fn between_ranks_the_interior_runs_between_the_packing_and_the_unpacking() {
+    let step = kernweave("step heat --grid 600x300 --steps 1");
+    let work = work(|path| drop(step.env("KERNWEAVE_TRACE", path).ranks(2).exits(0)));
+    assert!(work.starts_with("ckck"), "{work}");
 }

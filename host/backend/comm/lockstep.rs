@@ -143,7 +143,13 @@ impl Comm {
         if self.is_watched() {
             self.note(call);
             self.job.watch.check()?;
-            self.job.count(self.group.id);
+            let count = self.job.count(self.group.id);
+            // A reduction may be relayed in the middle of a batch, whose end differs by rank.
+            if let Some(neighbours) = self.job.neighbours.borrow().upgrade()
+                && !matches!(kind, Kind::Reduce { .. })
+            {
+                neighbours.note_collective(self.group.id, count);
+            }
         }
         if self.size() == 1 {
             return Ok(());

@@ -25,7 +25,7 @@ struct Page {
     has_failed: AtomicU32,
     /// Set while it is behind a closed gate, and will queue no more meetings there.
     has_stopped: AtomicU32,
-    /// The collectives that it has entered.
+    /// The number of the latest collective before which it had queued all its meetings.
     collectives: AtomicU64,
     meetings: AtomicU64,
     signatures: [AtomicU64; KEPT],
@@ -234,7 +234,11 @@ impl Neighbours {
         page.has_stopped.store(0, SeqCst);
         self.members.iter().for_each(|member| member.compared.set(0));
         if page.has_failed.load(SeqCst) != 0 {
-            self.release.iter().for_each(Release::now);
+            self.release();
         }
+    }
+
+    pub fn release(&self) {
+        self.release.iter().for_each(Release::now);
     }
 }

@@ -92,9 +92,6 @@ impl Job {
         let entry = entered.iter_mut().find(|(id, _)| *id == group);
         let (_, count) = entry.expect("a communicator is listed until it is dropped");
         *count += 1;
-        if let Some(neighbours) = self.neighbours.borrow().upgrade() {
-            neighbours.note_collective(group, *count);
-        }
         *count
     }
 

@@ -126,6 +126,7 @@ pub(crate) trait Gpu {
     /// The address of another process's allocation, and what keeps it mapped.
     fn import(&self, handle: [u64; 8]) -> Result<(u64, Box<dyn Any>)>;
 
+    fn compile_foreign(&self, entry: &Foreign) -> Result<()>;
     /// Starts an entry of a PTX module from elsewhere, after all queued work.
     unsafe fn launch_foreign(&self, entry: &Foreign, args: &[Vec<u64>], shape: Shape)
     -> Result<()>;
@@ -141,6 +142,7 @@ pub(crate) trait Queue {
 
     fn start(&self) -> Result<()>;
     /// Starts work that waits for flags, while `host` sets them. That must set or release them all.
+    /// There must be such work.
     fn start_beside(&self, host: &mut dyn FnMut() -> Result<()>) -> Result<()>;
     /// Makes a graph of the work for the next time that it comes, and drops the work.
     fn rehearse(&self) -> Result<()>;

@@ -12,7 +12,7 @@ use crate::backend::comm::Call;
 use crate::backend::device::{Gpu, Queue};
 use crate::engine::check::Kind;
 use crate::engine::schedule::{Command, Meeting, Relay};
-use crate::engine::store::Way;
+use crate::engine::store::{Machine, Way};
 use crate::error::Result;
 
 /// How long the host waits for a GPU's flag before it also asks whether that GPU has failed.
@@ -25,7 +25,9 @@ impl Executor {
         let outcome = match self.machine.queue() {
             // A timeline would show the rehearsal, and its stamps keep graphs from being used.
             _ if self.is_rehearsing() && self.timeline().is_some() => Ok(()),
-            Some(queue) => self.dispatch_with(queue, &Vec::from_iter(commands)),
+            Some(queue) => {
+                or_release(&self.machine, || self.dispatch_with(queue, &Vec::from_iter(commands)))
+            }
             None => self.serve(commands),
         };
         walked.clear();
@@ -78,17 +80,8 @@ impl Executor {
         if !is_waiting || self.is_rehearsing() {
             return self.start().and_then(|()| self.serve(commands.iter().copied()));
         }
-        /// Releases the GPUs unless it is forgotten, so also if the host's part panics.
-        struct Unserved<'a>(&'a crate::engine::store::Gates);
-        impl Drop for Unserved<'_> {
-            fn drop(&mut self) {
-                self.0.release();
-            }
-        }
-        let gates = self.machine.gates()?;
         queue.start_beside(&mut || {
-            let unserved = Unserved(gates);
-            self.serve(commands.iter().copied()).map(|()| std::mem::forget(unserved))
+            or_release(&self.machine, || self.serve(commands.iter().copied()))
         })
     }
 
@@ -222,6 +215,18 @@ impl Executor {
         machine.gpus().for_each(|(local, _)| gates.serve(local));
         Ok(())
     }
+}
+
+/// Releases the waits of the GPUs if `work` fails or panics, since nothing will serve them then.
+fn or_release(machine: &Machine, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    struct Unserved<'a>(&'a Machine);
+    impl Drop for Unserved<'_> {
+        fn drop(&mut self) {
+            self.0.release();
+        }
+    }
+    let unserved = Unserved(machine);
+    work().map(|()| std::mem::forget(unserved))
 }
 
 fn is_by_cuda_aware_mpi(relay: &Relay) -> bool {

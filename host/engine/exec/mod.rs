@@ -31,7 +31,7 @@ pub(crate) struct Executor {
     /// around them all.
     iterations: RefCell<Vec<u64>>,
     last_loop: Cell<Option<End>>,
-    /// While a schedule is rehearsed, the weight of its commands so far.
+    /// While a schedule is rehearsed, about the weight of its commands so far.
     rehearsed: Cell<Option<usize>>,
     /// Room for the key of a stage's commands.
     key: RefCell<Vec<u64>>,
@@ -195,7 +195,12 @@ impl Executor {
         let commands = stage.commands(machine, &exchange, &mut self.key.borrow_mut())?;
         machine.meetings.turn.update(|turn| (turn + commands.meetings) % 2);
         machine.unmarked.update(|weight| weight + commands.weight);
-        self.rehearsed.update(|weight| Some(weight? + commands.weight));
+        // Ranks that make their routes together must rehearse the same trips.
+        self.add_rehearsed(if machine.uses_ipc() {
+            2 * commands.meetings
+        } else {
+            commands.weight
+        });
         self.walked.borrow_mut().push(commands);
 
         let mut pace = self.pace.borrow_mut();
@@ -209,13 +214,14 @@ impl Executor {
         Ok(())
     }
 
-    /// Foreign code does not look at the gate, and takes its scalars by value.
+    /// Foreign code does not look at the gate, and takes its scalars by value. It is started at once,
+    /// so nothing before it may still wait for the host.
     fn settle_for_foreign(&self, stage: &Stage) -> Flow {
         let passes = stage.group().into_iter().flat_map(|group| &group.passes);
         let mut args = passes.flat_map(|pass| &pass.calls).flat_map(|call| &call.args);
         match args.any(|arg| matches!(arg, Operand::Scalar(_))) {
             true => self.settle(stage.call),
-            false => self.settle_stops(stage.call),
+            false => self.settle_stops(stage.call).and_then(|()| Ok(self.dispatch()?)),
         }
     }
 
@@ -240,6 +246,7 @@ impl Executor {
         let mut trips = (1..=*count).take_while(|&trip| !self.has_rehearsed(trip - 1, start));
         let flow = trips.try_for_each(|trip| {
             self.steps(body)?;
+            self.add_rehearsed(1);
             self.iterations.borrow_mut()[depth] = trip;
             if *has_stops && (trip == *count || trip == last_trips.get()) {
                 self.settle(call)
@@ -271,11 +278,15 @@ impl Executor {
         )
     }
 
+    fn add_rehearsed(&self, weight: usize) {
+        self.rehearsed.update(|so_far| Some(so_far? + weight));
+    }
+
     /// Whether a rehearsal has seen all batches of a loop that it began at the weight `start`.
     fn has_rehearsed(&self, trips: u64, start: Option<usize>) -> bool {
-        const ENOUGH: usize = 16 * pace::BATCH;
+        const ENOUGH: usize = 20 * pace::BATCH;
         let weight = self.rehearsed.get().zip(start).map(|(now, start)| now - start);
-        weight.is_some_and(|weight| trips >= 3 && weight.max(trips as usize) >= ENOUGH)
+        weight.is_some_and(|weight| trips >= 3 && weight >= ENOUGH)
     }
 
     /// Sets those of the scalars that anything but their loop still holds.

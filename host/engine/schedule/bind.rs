@@ -294,6 +294,7 @@ impl Binder<'_> {
             Rc::make_mut(&mut routine).calls[0].code = raw.twin;
             shape = Shape::Points([1; 3]);
         } else if let Some(entry) = raw.foreign.clone() {
+            self.machine.devices[local].gpu().map(|gpu| gpu.compile_foreign(&entry)).transpose()?;
             let args = self.foreign_args(pass, &words)?;
             self.commands.list.push(Command::Foreign { local, entry, args, shape });
             return Ok(());

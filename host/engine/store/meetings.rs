@@ -79,6 +79,13 @@ impl Machine {
         self.shares(call).map(drop)
     }
 
+    /// Lets the GPUs pass all their waits for good. The neighbours learn first that those then send
+    /// rubbish.
+    pub fn release(&self) {
+        self.neighbours().into_iter().for_each(Neighbours::release);
+        self.meetings.gates.get().into_iter().for_each(Gates::release);
+    }
+
     /// After a stop, brings the ranks into step again: each may have queued a different number of
     /// meetings behind the closed gate. All ranks call it for each stop that fires.
     pub fn rejoin(&self, call: Call) -> Result<()> {

@@ -213,6 +213,7 @@ impl Queue for Streams {
     /// A launch may wait for the work before it, as it does under a sanitizer, or when the driver
     /// has to find more local memory. So another thread makes these.
     fn start_beside(&self, host: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        assert!(!self.waiting.borrow().actions.is_empty(), "the waits have been started already");
         self.take(|batch| {
             let graph = self.graph(batch, false)?;
             let (lanes, refused) = (&self.lanes[..], &self.refused);

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::rc::Rc;
 
 use super::batch::{self, Action};
-use super::card::{Card, Leftover};
+use super::card::{Card, Function, Leftover};
 use super::compiled::{Compiled, raw_shape};
 use super::driver::{Event, Outcome, cu, get, sys};
 use super::foreign::is_known_to_the_driver;
@@ -53,6 +53,10 @@ impl Shard {
 
     fn push(&self, action: Action, words: &[u64]) {
         self.streams.waiting.borrow_mut().push(self.lane, action, words);
+    }
+
+    fn load(&self, Foreign { ptx, entry }: &Foreign) -> Result<Rc<Function>> {
+        self.card().load(ptx.to_string(), entry.clone(), entry.clone())
     }
 
     fn hold(&self, leftover: Leftover) -> Box<dyn Any> {
@@ -197,16 +201,18 @@ impl Gpu for Shard {
         Ok((address, self.hold(Leftover::Import(address))))
     }
 
+    fn compile_foreign(&self, entry: &Foreign) -> Result<()> {
+        self.load(entry).map(drop)
+    }
+
     unsafe fn launch_foreign(
         &self,
         entry: &Foreign,
         args: &[Vec<u64>],
         shape: Shape,
     ) -> Result<()> {
-        let card = self.card();
-        let function =
-            card.load(entry.ptx.to_string(), entry.entry.clone(), entry.entry.clone())?;
-        let Some(shape) = raw_shape(card, &function, shape)? else { return Ok(()) };
+        let function = self.load(entry)?;
+        let Some(shape) = raw_shape(self.card(), &function, shape)? else { return Ok(()) };
         let mut params = Vec::from_iter(args.iter().map(|words| words.as_ptr() as *mut c_void));
         self.streams.note(&function);
         // SAFETY: the caller's promise.
