@@ -85,3 +85,10 @@ pub fn copy_listed(point: Index, list: &[u32], runs: &[BoxCopy], from: u64, size
     // SAFETY: the list holds points of the field at `from`, and each run has room for its own.
     unsafe { copy_element(from + source * size, target, size, align) }
 }
+
+#[kernel]
+pub fn copy_run(point: Index, from: u64, to: u64, size: u64, align: u64) {
+    let offset = point.get() as u64 * size;
+    // SAFETY: both addresses start as many elements as there are points.
+    unsafe { copy_element(from + offset, to + offset, size, align) }
+}

@@ -13,12 +13,14 @@ use crate::kernels::Follow;
 /// The last rank's part of a kernel never ends, or on a GPU takes about 12 s. It is fused with the
 /// statement before it.
 fn go_round_in_circles() -> Result<()> {
-    let world = World::builder().deadline(Duration::from_secs(3)).build()?;
+    let is_on_a_gpu = std::env::var("KERNWEAVE_DEVICES").unwrap().contains("gpu");
+    // Opening a busy GPU takes seconds.
+    let deadline = Duration::from_secs(if is_on_a_gpu { 6 } else { 3 });
+    let world = World::builder().deadline(deadline).build()?;
     let layout = world.layout(100)?;
     let (start, links) = (layout.field(|i| u32::from(i == 99))?, world.table(&[0, 2, 1])?);
     let (mut steps, mut other) = (layout.zeros()?, layout.zeros::<f64>()?);
     other.fill(1.0);
-    let is_on_a_gpu = std::env::var("KERNWEAVE_DEVICES").unwrap().contains("gpu");
     launch(Follow, &mut steps, (&start, &links, if is_on_a_gpu { 400_000_000 } else { u64::MAX }));
     if is_on_a_gpu {
         other += sum(&other);

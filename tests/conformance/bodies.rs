@@ -16,7 +16,7 @@ everywhere!(
     every_trip_has_new_zeros_in_its_scratch_field,
     a_dropped_field_lasts_until_its_last_statement,
     a_closed_loop_gives_what_an_open_one_gives,
-    a_scalar_whose_statement_never_runs_is_zero,
+    a_scalar_of_a_plan_is_zero_and_those_before_a_stop_fires_are_kept,
     a_watch_in_a_branch_counts_the_iterations_of_the_loop,
     a_boundary_changes_only_where_the_program_gets_to,
     a_plan_can_set_boundaries_that_change_nothing_outside_it,
@@ -161,7 +161,7 @@ fn soil(world: &World) -> Result<()> {
     scalars[0].get().map(drop)
 }
 
-fn a_scalar_whose_statement_never_runs_is_zero(world: &World) -> Result<()> {
+fn a_scalar_of_a_plan_is_zero_and_those_before_a_stop_fires_are_kept(world: &World) -> Result<()> {
     let u = world.layout(4)?.field(|_| 1.0)?;
     let (mut trips, mut kept) = (world.scalar(0.0), Vec::new());
     soil(world)?;
@@ -170,10 +170,11 @@ fn a_scalar_whose_statement_never_runs_is_zero(world: &World) -> Result<()> {
         stop_if(trips.at_least(4.0), 1);
         kept.push(norm(&u));
     })?;
+    kept.pop().expect("the last trip's host code has run");
     soil(world)?;
     world.plan(|| kept.push(norm(&u)))?;
     let values = kept.iter().map(|scalar| scalar.get()).collect::<Result<Vec<f64>>>()?;
-    assert_eq!(values, [2.0, 2.0, 2.0, 0.0, 0.0]);
+    assert_eq!(values, [2.0, 2.0, 2.0, 0.0]);
     Ok(())
 }
 

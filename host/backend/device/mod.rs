@@ -102,8 +102,8 @@ pub(crate) trait Gpu {
     /// Whether its kernels can write the memory of a GPU with this name.
     fn reaches(&self, name: &str) -> bool;
 
-    /// Queues a copy between its own or staging memory.
-    unsafe fn copy(&self, span: Span);
+    /// Starts a copy by the driver, after all queued work.
+    unsafe fn copy(&self, span: Span) -> Result<()>;
     /// Queues the setting of flags, which follows all that the work before it has written.
     unsafe fn signal(&self, flags: &[u64]);
     /// Makes later work wait for all of these flags, and then clears them.

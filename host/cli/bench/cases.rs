@@ -89,13 +89,8 @@ impl<'a, T: Float> Bench<'a, T> {
             };
             let span =
                 Span { from: address(&x)?, to: address(&y)?, bytes: self.len * size_of::<T>() };
-            let copies = |turns| {
-                (0..turns).try_for_each(|_| {
-                    // SAFETY: both fields hold this many bytes, and outlast the timing.
-                    unsafe { gpu.copy(span) };
-                    gpu.queue().start()
-                })
-            };
+            // SAFETY: both fields hold this many bytes, and outlast the timing.
+            let copies = |turns| (0..turns).try_for_each(|_| unsafe { gpu.copy(span) });
             best = best.min(per_turn(self.world, self.budget, copies)?);
         }
         Ok(bytes as f64 / best)

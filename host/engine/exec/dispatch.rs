@@ -104,13 +104,12 @@ impl Executor {
                 Command::Foreign { .. } if self.is_rehearsing() => self.start()?,
                 Command::Foreign { local, entry, args, shape } => {
                     let launch = || gpu(*local).launch_foreign(entry, args, *shape);
-                    self.timed_work(*local, (Kind::Kernel, &entry.entry, 0), launch)?;
-                }
-                &Command::Fetch(local, span) => {
-                    self.timed_work(local, (Kind::Copy, "staging", span.bytes), || {
-                        gpu(local).copy(span);
-                        Ok(())
-                    })?;
+                    match self.timeline() {
+                        Some(timeline) => {
+                            timeline.work(*local, (Kind::Kernel, &entry.entry, 0), launch)?
+                        }
+                        None => launch()?,
+                    }
                 }
                 Command::Align => {
                     queue.arrive();

@@ -12,7 +12,7 @@ use crate::engine::check::{Inspector, Kind, Moment, Range, Shadow, Span, Subject
 use crate::engine::plan::{self, Group};
 use crate::engine::schedule::{Schedule, Stage, Step, Work};
 use crate::engine::store::Machine;
-use crate::error::{Error, Result, Site, line_of};
+use crate::error::{Error, Site, line_of};
 
 pub(super) struct Inspection {
     inspector: Inspector,
@@ -54,19 +54,6 @@ impl Executor {
 
     pub fn timeline(&self) -> Option<&Rc<Timeline>> {
         self.inspector()?.timeline.as_ref()
-    }
-
-    /// Has a timeline time the work that `queue` gives to a shard.
-    pub(super) fn timed_work(
-        &self,
-        local: usize,
-        what: (Kind, &str, usize),
-        queue: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        match self.timeline() {
-            Some(timeline) => timeline.work(local, what, queue),
-            None => queue(),
-        }
     }
 
     pub(super) fn inspect(&self, inspection: &Inspection, step: &Step) -> Flow {

@@ -78,8 +78,7 @@ impl Executor {
         let inbox = self.inbox(field, call)?;
         if let Some((gpu, from)) = self.parcel_gpu().zip(outbox) {
             // SAFETY: both ends have agreed on the length.
-            unsafe { gpu.copy(Span { from, to: inbox, bytes: bytes_of(field) }) };
-            gpu.queue().start()?;
+            unsafe { gpu.copy(Span { from, to: inbox, bytes: bytes_of(field) })? };
         }
         field.stored(&self.machine)?.state.update(|state| state.touched());
         copy_whole(&self.machine, field, inbox, false, call)

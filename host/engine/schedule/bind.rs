@@ -6,12 +6,13 @@ use bytemuck::Zeroable;
 
 use super::exchange::{Copying, Gathering};
 use super::lower::Lowered;
+use super::packing::copy_run;
 use super::words::Target;
 use super::{Boxes, Command, Commands, Exchange, Meeting, Relay, Stage};
 use crate::backend::comm::Call;
-use crate::backend::device::{Buffer, Launch, Shape};
+use crate::backend::device::{Buffer, Launch, Shape, Width};
 use crate::engine::plan::{Domain, Operand, Raw};
-use crate::engine::store::{Cuboid, Gates, Machine, Way};
+use crate::engine::store::{Cuboid, Gates, Machine, Route, Way};
 use crate::error::Result;
 use crate::gpu_kernels::transfer::BoxCopy;
 
@@ -66,9 +67,8 @@ impl Binder<'_> {
                 split.try_for_each(|(local, parts)| this.pass(local, parts, 0))
             })?;
         }
-        for (route, _) in exchange.routes() {
-            let fetches = route.fetches(self.turns[0]);
-            self.commands.list.extend(fetches.map(|(local, span)| Command::Fetch(local, span)));
+        for Gathering { route, field, .. } in &exchange.gathers {
+            self.fetch(route, field.element.width)?;
         }
         exchange.copies.iter().try_for_each(|copying| self.receive(copying))?;
         for (local, parts) in parts.iter().enumerate() {
@@ -164,8 +164,17 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// Has the GPUs copy what the host has received for them into their inboxes.
+    fn fetch(&mut self, route: &Route, of: Width) -> Result<()> {
+        let mut fetches = route.fetches(self.turns[0]);
+        fetches.try_for_each(|(local, span)| {
+            self.launch(local, copy_run(span, of, self.gates.of(local)))
+        })
+    }
+
     /// Unpacks a copy, and runs the boundaries' kernels.
     fn receive(&mut self, Copying { copy, ends, filling, .. }: &Copying) -> Result<()> {
+        self.fetch(&copy.route, ends[0].width)?;
         for (local, table) in copy.receives.iter().enumerate() {
             let Some(table) = table else { continue };
             let from = copy.route.inbox(local, self.turns[0]);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use kernweave_device::abi::Codec;
 
 use crate::backend::comm::Call;
-use crate::backend::device::{Foreign, Launch, Shape, Span};
+use crate::backend::device::{Foreign, Launch, Shape};
 use crate::engine::store::Route;
 
 /// Those of one stage for all shards of this rank.
@@ -38,8 +38,6 @@ pub(crate) enum Command {
         args: Vec<Vec<u64>>,
         shape: Shape,
     },
-    /// A GPU copies a message that the host has received for it.
-    Fetch(usize, Span),
     /// The GPUs of this rank wait for each other, since they are about to write each other's fields.
     Align,
     /// The three parts of a meeting, between which other work may stand. The shards say that they

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use kernweave_device::abi::Words;
 
-use crate::backend::device::{Code, Descriptor, Gate, Launch, Routine, Shape, Var, Width};
-use crate::gpu_kernels::transfer::{BoxCopy, CopyBoxes, CopyListed, copy_element};
+use crate::backend::device::{Code, Descriptor, Gate, Launch, Routine, Shape, Span, Var, Width};
+use crate::gpu_kernels::transfer::{BoxCopy, CopyBoxes, CopyListed, CopyRun, copy_element};
 
 /// The words of an `Index` that counts the points of a row: its first value, its step along each
 /// axis, and that it runs along the last.
@@ -17,6 +17,7 @@ thread_local! {
         routine(Code(&BY_ROWS), Width::of::<[u64; 4]>())
     };
     static LISTED: Rc<Routine> = routine(Code::of(CopyListed), Width::of::<[u64; 5]>());
+    static RUN: Rc<Routine> = routine(Code::of(CopyRun), Width::of::<[u64; 2]>());
 }
 
 /// That of a kernel which takes an index, some `words`, and an element's size and alignment.
@@ -28,6 +29,11 @@ fn routine(code: Code, words: Width) -> Rc<Routine> {
 fn launch(routine: Rc<Routine>, words: &[u64], points: u64, of: Width, gate: Gate) -> Launch {
     let words = [&COUNTING, words, &[of.size as u64, of.align as u64]].concat();
     Launch::new(routine, words, Shape::Points([1, 1, points as u32]), gate)
+}
+
+/// A kernel does this, since the driver's own copy would tie a graph to the two allocations.
+pub(super) fn copy_run(Span { from, to, bytes }: Span, of: Width, gate: Gate) -> Launch {
+    launch(RUN.with(Rc::clone), &[from, to], (bytes / of.size) as u64, of, gate)
 }
 
 /// Some [`BoxCopy`]s on a device.

@@ -26,11 +26,6 @@ pub(super) enum Action {
         function: usize,
         shape: [u32; 7],
     },
-    Copy {
-        from: u64,
-        to: u64,
-        bytes: usize,
-    },
     /// Writes 32 bits of zeros.
     Clear(u64),
     /// Its words are the flags, as are those of `Wait`.
@@ -145,7 +140,6 @@ impl<'a> Submission<'a> {
                     let mut params = [words.as_ptr() as *mut c_void];
                     launch(stream, function as sys::CUfunction, shape, &mut params, overlaps)
                 }
-                Action::Copy { from, to, bytes } => cu!(cuMemcpyAsync(to, from, bytes, stream)),
                 Action::Clear(address) => cu!(cuMemsetD32Async(address, 0, 1, stream)),
                 Action::Signal => operate(stream, write(1)),
                 Action::Wait => {

@@ -8,23 +8,30 @@ use super::driver::{NOT_READY, Outcome, cu};
 use crate::backend::device::Span;
 use crate::error::Result;
 
-/// The driver refuses ordinary host memory, and everything if nobody has started it.
-fn ask(attribute: Attribute, address: u64) -> Outcome<u32> {
-    let mut answer = 0_u32;
-    // SAFETY: the attributes asked for are 32 bits wide, and the driver does not follow the address.
-    unsafe { cu!(cuPointerGetAttribute((&raw mut answer).cast(), attribute, address))? };
-    Ok(answer)
+/// The kind of memory at an address, which is 0 for ordinary host memory, and the number of its GPU.
+/// The driver refuses if nobody has started it.
+fn ask(address: u64) -> Outcome<[u32; 2]> {
+    let mut questions = [
+        Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+    ];
+    let mut answers = [0_u32; 2];
+    let mut places = answers.each_mut().map(|answer| std::ptr::from_mut(answer).cast());
+    // SAFETY: both attributes are 32 bits wide, and the driver does not follow the address.
+    unsafe {
+        cu!(cuPointerGetAttributes(2, questions.as_mut_ptr(), places.as_mut_ptr(), address))?
+    };
+    Ok(answers)
 }
 
 /// Whether an address is in device memory or in pinned host memory.
 pub(super) fn is_known_to_the_driver(address: u64) -> bool {
-    ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).is_ok()
+    ask(address).is_ok_and(|[kind, _]| kind != 0)
 }
 
 /// The GPU whose memory holds an address, unless it is the host's.
 pub(crate) fn gpu_holding(address: u64) -> Option<usize> {
-    let kind = ask(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address).ok()?;
-    let ordinal = ask(Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address).ok()?;
+    let [kind, ordinal] = ask(address).ok()?;
     (kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32).then_some(ordinal as usize)
 }
 

@@ -140,8 +140,10 @@ impl Gpu for Shard {
         self.card().peers.borrow().iter().any(|peer| peer == name)
     }
 
-    unsafe fn copy(&self, Span { from, to, bytes }: Span) {
-        self.push(Action::Copy { from, to, bytes }, &[]);
+    unsafe fn copy(&self, Span { from, to, bytes }: Span) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.streams
+            .in_order(self.lane, |stream| unsafe { cu!(cuMemcpyAsync(to, from, bytes, stream)) })
     }
 
     unsafe fn signal(&self, flags: &[u64]) {

@@ -62,7 +62,9 @@ impl Entry<'_> {
         let Some(shares) = self.routine.shares else { return Ok(Vec::new()) };
         let shares = self.words(shares);
         let codecs = Vec::from_iter(self.routine.reductions().map(|(_, codec)| codec));
-        self.by_warps(&codecs, |entry, warp, codec, _| {
+        self.by_warps(&codecs, |entry, warp, codec, done| {
+            let lane = entry.text.narrow("mov.u32", &["%laneid"]);
+            entry.text.jump_if(&lane, "ne", "0", done);
             let first = entry.text.nth(warp, size_of::<Accumulator>(), &shares[0]);
             Ok(entry.text.paste(Code::of(Gather), &[&first, &shares[1], codec], 1)?.pop())
         })

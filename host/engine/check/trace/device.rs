@@ -9,7 +9,7 @@ use crate::backend::comm::Call;
 use crate::backend::device::{Device, Gate, Gpu, Identity, Launch, Space, Stamp};
 use crate::engine::store::Machine;
 use crate::error::Result;
-use crate::gpu_kernels::transfer::{CopyBoxes, CopyListed};
+use crate::gpu_kernels::transfer::{CopyBoxes, CopyListed, CopyRun};
 
 /// The GPUs' times are read once this much work has been queued.
 const BATCH: usize = 1024;
@@ -135,7 +135,8 @@ impl Device for Traced {
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
         let name = launch.routine.name();
-        let is_copy = [CopyBoxes::SOURCE.name, CopyListed::SOURCE.name].contains(&&*name);
+        let is_copy = [CopyBoxes::SOURCE.name, CopyListed::SOURCE.name, CopyRun::SOURCE.name]
+            .contains(&&*name);
         let kind = if is_copy { Kind::Copy } else { Kind::Kernel };
         // SAFETY: the caller's promise.
         self.timeline.work(self.local, (kind, &name, 0), || unsafe { self.inner().launch(launch) })
