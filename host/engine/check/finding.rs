@@ -4,7 +4,7 @@ use bytemuck::pod_read_unaligned as read;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::comm::Call;
-use crate::engine::store::{Cuboid, Digest, Element, FieldCell, Machine};
+use crate::engine::store::{Cuboid, Digest, Element, FieldCell, Machine, Numeral};
 use crate::error::Result;
 
 /// The points that failed.
@@ -47,34 +47,38 @@ pub(crate) enum Likeness {
 
 impl Likeness {
     pub fn holds(self, element: Element, a: &[u8], b: &[u8]) -> bool {
-        let floats = || float(element, a).zip(float(element, b));
-        a == b
-            || floats().is_some_and(|(a, b)| match self {
-                _ if a.is_nan() && b.is_nan() => true,
-                Self::Bits => false,
-                Self::Within { relative, absolute } => {
-                    let gap = (a - b).abs();
-                    gap.is_finite() && gap <= absolute + relative * a.abs().max(b.abs())
-                }
-            })
+        let are_alike = |(a, b): (f64, f64)| match self {
+            _ if a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan() => true,
+            Self::Bits => false,
+            Self::Within { relative, absolute } => {
+                let gap = (a - b).abs();
+                gap.is_finite() && gap <= absolute + relative * a.abs().max(b.abs())
+            }
+        };
+        let both = |size| floats(size, a).zip(floats(size, b)).all(are_alike);
+        a == b || element.float_size().is_some_and(both)
     }
 }
 
-pub(super) fn float(element: Element, value: &[u8]) -> Option<f64> {
-    element.is_float.then(|| if value.len() == 4 { read::<f32>(value).into() } else { read(value) })
+/// The floats of this size in an element.
+pub(super) fn floats(size: usize, value: &[u8]) -> impl Iterator<Item = f64> {
+    value.chunks(size).map(move |one| if size == 4 { read::<f32>(one).into() } else { read(one) })
 }
 
-/// A number with all the digits that tell it from its neighbours, and anything else as bytes.
+/// Numbers with all the digits that tell them from their neighbours, and anything else as bytes.
 pub(super) fn show(element: Element, value: &[u8]) -> String {
     macro_rules! numbers {
-        ($($T:ident)*) => {
-            match element.name {
-                $(stringify!($T) => format!("{:?}", read::<$T>(value)),)*
-                _ => format!("the bytes {value:02x?}"),
+        ($($numeral:ident: $($T:ty),*;)*) => {
+            match element.number() {
+                $($(Some((Numeral::$numeral, size)) if size == size_of::<$T>() => {
+                    Vec::from_iter(value.chunks(size).map(|one| format!("{:?}", read::<$T>(one))))
+                })*)*
+                _ => return format!("the bytes {value:02x?}"),
             }
         };
     }
-    numbers!(f32 f64 i8 i16 i32 i64 u8 u16 u32 u64)
+    let all = numbers!(Float: f32, f64; Signed: i8, i16, i32, i64; Unsigned: u8, u16, u32, u64;);
+    if element.shape().is_empty() { all.concat() } else { format!("[{}]", all.join(", ")) }
 }
 
 /// A field's points within a box, whose queued work is done.
@@ -119,12 +123,10 @@ impl Search<'_> {
     /// Finds the floats for which `is_bad` holds. A collective call.
     pub fn floats(self, call: Call, is_bad: fn(f64) -> bool) -> Result<Option<Finding>> {
         let element = self.field.element;
-        if !element.is_float {
-            return Ok(None);
-        }
+        let Some(size) = element.float_size() else { return Ok(None) };
         self.run(call, |_, bytes, note| {
             let values = bytes.chunks(element.width.size).enumerate();
-            let bad = values.filter(|(_, value)| float(element, value).is_some_and(is_bad));
+            let bad = values.filter(|(_, value)| floats(size, value).any(is_bad));
             bad.for_each(|(n, value)| note(n, [value; 2]));
             Ok(())
         })

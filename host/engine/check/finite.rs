@@ -1,7 +1,7 @@
 //! The check that a statement makes no NaN and no infinity.
 
 use super::Subject;
-use super::finding::{Search, float, show};
+use super::finding::{Search, floats, show};
 use super::subject::bytes_of;
 use crate::engine::store::Machine;
 use crate::error::{Error, Result};
@@ -40,9 +40,10 @@ fn first_bad(
         }
     }
     for (n, (cells, range)) in subject.cells.iter().enumerate() {
+        let Some(size) = cells.element.float_size() else { continue };
         let bytes = bytes_of(machine, cells, range)?;
         let mut values = bytes.chunks(cells.width.size).enumerate();
-        if let Some((i, value)) = values.find(|it| float(cells.element, it.1).is_some_and(is_bad)) {
+        if let Some((i, value)) = values.find(|(_, value)| floats(size, value).any(is_bad)) {
             let within = if range.len() == 1 { String::new() } else { format!("element {i} of ") };
             let (label, value) = (subject.label_of_cells(n), show(cells.element, value));
             return Ok(Some(format!("{within}{label} is {value}")));

@@ -34,21 +34,30 @@ fn scramble(mut word: u64) -> u64 {
     word ^ word >> 32
 }
 
+/// A word that holds `len` bytes of floats of this size, with all bits set for each NaN.
+fn with_one_nan(word: u64, float_size: Option<usize>, len: usize) -> u64 {
+    let half = |shift: u32| match f32::from_bits((word >> shift) as u32).is_nan() {
+        true if len == 4 => u64::MAX,
+        true => u64::from(u32::MAX) << shift,
+        false => 0,
+    };
+    match float_size {
+        Some(8) if f64::from_bits(word).is_nan() => u64::MAX,
+        Some(4) => word | half(0) | half(32),
+        _ => word,
+    }
+}
+
 impl Digest {
     /// The digest of consecutive elements, from the one at the C-order index `first` on. The digest
     /// of a whole is the sum of those of its parts.
     pub(crate) fn of_run(element: Element, first: u64, bytes: &[u8]) -> Self {
+        let float_size = element.float_size();
         let of_value = |(index, value): (u64, &[u8])| {
             value.chunks(8).fold(scramble(!index), |hash, chunk| {
                 let mut word = [0; 8];
                 word[..chunk.len()].copy_from_slice(chunk);
-                let word = u64::from_le_bytes(word);
-                let is_nan = match (element.is_float, chunk.len()) {
-                    (true, 8) => f64::from_bits(word).is_nan(),
-                    (true, _) => f32::from_bits(word as u32).is_nan(),
-                    (false, _) => false,
-                };
-                scramble(hash ^ if is_nan { u64::MAX } else { word })
+                scramble(hash ^ with_one_nan(u64::from_le_bytes(word), float_size, chunk.len()))
             })
         };
         Self(

@@ -1,10 +1,9 @@
 //! The memory of a field on this rank's shards.
 
-use std::any::{TypeId, type_name};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Cuboid, Machine, Need, Partition, Reservation, fresh_id};
+use super::{Cuboid, Element, Machine, Need, Partition, Reservation, fresh_id};
 use crate::backend::device::{Buffer, Space, Width};
 use crate::error::{Error, Result, Site, line_of};
 
@@ -12,21 +11,6 @@ use crate::error::{Error, Result, Site, line_of};
 pub(crate) const MOST_POINTS: u64 = i32::MAX as u64;
 /// The most bytes that pass through the host at once.
 const PIECE: usize = 4 << 20;
-
-/// The type of a field's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Element {
-    pub width: Width,
-    pub name: &'static str,
-    pub is_float: bool,
-}
-
-impl Element {
-    pub fn of<T: 'static>() -> Self {
-        let is_float = [TypeId::of::<f32>(), TypeId::of::<f64>()].contains(&TypeId::of::<T>());
-        Self { width: Width::of::<T>(), name: type_name::<T>(), is_float }
-    }
-}
 
 /// What a statement names when it names a field. A swap exchanges the storage of two.
 pub(crate) struct FieldCell {
