@@ -35,6 +35,7 @@ pub(crate) use layout::no_such_axis;
 pub use layout::{Grid, Layout, Part, Shard};
 pub(crate) use loops::Outcome;
 pub use loops::{Ending, stop_if, when};
+pub use march::Clock;
 pub(crate) use queue::Doing;
 pub(crate) use replay::fail_if;
 pub(crate) use runtime::Runtime;
