@@ -24,7 +24,7 @@ pub use engine::check::Check;
 pub use engine::schedule::Plan;
 pub use engine::store::{Digest, Transport};
 pub use error::{Error, Result};
-pub use files::fields::{Checkpoint, Saved};
+pub use files::fields::{Checkpoint, Saved, Series, Snapshot};
 pub use kernweave_device::{Float, Max, Min, Near, Number, Sum};
 pub use numerics::integrator::{Integrator, Scheme};
 pub use numerics::multigrid::*;
@@ -49,6 +49,8 @@ mod manual {
     mod loops {}
     #[doc = include_str!("../docs/matrices.md")]
     mod matrices {}
+    #[doc = include_str!("../docs/output.md")]
+    mod output {}
     #[doc = include_str!("../docs/porting.md")]
     mod porting {}
     #[doc = include_str!("../docs/solvers.md")]

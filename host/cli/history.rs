@@ -47,7 +47,8 @@ mod tests {
         for residuals in [&[][..], &[0.0], &[1.0, 0.0], &[1.0, 1e300, f64::INFINITY, f64::NAN]] {
             let path = file(".png", "");
             write(&path, "cg", residuals, 0.0).unwrap();
-            assert!(tiny_skia::Pixmap::load_png(&path).is_ok(), "{residuals:?}");
+            let bytes = std::io::Cursor::new(std::fs::read(&path).unwrap());
+            assert!(png::Decoder::new(bytes).read_info().is_ok(), "{residuals:?}");
         }
     }
 }

@@ -89,7 +89,8 @@ impl Origin {
             Self::Git { url, commit: None } => format!("git = {}", json!(url)),
             Self::Git { url, commit } => format!("git = {}, rev = {}", json!(url), json!(commit)),
         };
-        format!("{{ {place}{} }}", if part.is_empty() { ", default-features = false" } else { "" })
+        let without_cli = r#", default-features = false, features = ["pictures"]"#;
+        format!("{{ {place}{} }}", if part.is_empty() { without_cli } else { "" })
     }
 }
 

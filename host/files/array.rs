@@ -1,9 +1,4 @@
-//! Boxes of C-ordered arrays, and the types of their elements.
-
-use bytemuck::cast;
-use kernweave_device::Number;
-use kernweave_device::abi::Type;
-use serde::{Deserialize, Serialize};
+//! Boxes of C-ordered arrays.
 
 // Values go to disk as they lie in memory, under headers that say "little-endian".
 const _: () = assert!(cfg!(target_endian = "little"));
@@ -26,21 +21,12 @@ impl Region {
         Self { shape: padded(shape, 1), start: padded(start, 0), extent: padded(extent, 1) }
     }
 
-    #[cfg(test)]
     pub(crate) fn whole(shape: &[u64]) -> Self {
         Self::new(shape, &[], shape)
     }
 
     pub(crate) fn points(&self) -> u64 {
         self.extent.iter().product()
-    }
-
-    /// Panics unless this is a region of `len` points inside an array of `shape`.
-    #[track_caller]
-    pub(crate) fn assert_fits(&self, shape: &[u64], len: usize) {
-        let inside = (0..3).all(|axis| self.start[axis] + self.extent[axis] <= self.shape[axis]);
-        assert!(self.shape == padded(shape, 1) && inside, "{self:?} is not inside {shape:?}");
-        assert_eq!(self.points(), len as u64, "one value for each point of {self:?}");
     }
 
     /// The stretches of at most `most` points that are contiguous in the whole array, in ascending
@@ -90,85 +76,6 @@ pub(super) fn byte_len(shape: &[u64], size: usize) -> Option<u64> {
     (most < 1 << 62).then_some(if shape.contains(&0) { 0 } else { most })
 }
 
-/// A type of number, as NumPy spells it: a kind (`f`, `i`, `u` and others) and a size in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Dtype {
-    pub(super) kind: u8,
-    pub(super) size: usize,
-}
-
-impl std::fmt::Display for Dtype {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.kind {
-            b'b' => write!(f, "bool"),
-            b'U' => write!(f, "text"),
-            kind => write!(f, "{}{}", kind as char, 8 * self.size),
-        }
-    }
-}
-
-/// A type that arrays on disk can hold.
-pub(crate) trait Element: bytemuck::Pod {
-    const DTYPE: Dtype;
-
-    /// `None` if the value does not fit. Only float types round.
-    fn from_float(value: f64) -> Option<Self>;
-    fn from_integer(value: i128) -> Option<Self>;
-    fn to_float(self) -> f64;
-    /// `None` for a float type.
-    fn to_integer(self) -> Option<i128>;
-}
-
-impl<T: Number> Element for T {
-    const DTYPE: Dtype = {
-        let kind = match T::TYPE {
-            Type::F32 | Type::F64 => b'f',
-            Type::I32 | Type::I64 => b'i',
-            Type::U32 | Type::U64 => b'u',
-        };
-        Dtype { kind, size: size_of::<T>() }
-    };
-
-    fn from_float(value: f64) -> Option<Self> {
-        match T::TYPE {
-            Type::F32 => {
-                Some(value as f32).filter(|y| y.is_finite() == value.is_finite()).map(cast)
-            }
-            Type::F64 => Some(cast(value)),
-            _ => Self::from_integer((value.fract() == 0.0).then_some(value as i128)?),
-        }
-    }
-
-    fn from_integer(value: i128) -> Option<Self> {
-        match T::TYPE {
-            Type::F32 => Some(cast(value as f32)),
-            Type::F64 => Some(cast(value as f64)),
-            Type::I32 => i32::try_from(value).ok().map(cast),
-            Type::I64 => i64::try_from(value).ok().map(cast),
-            Type::U32 => u32::try_from(value).ok().map(cast),
-            Type::U64 => u64::try_from(value).ok().map(cast),
-        }
-    }
-
-    fn to_float(self) -> f64 {
-        match T::TYPE {
-            Type::F32 => cast::<T, f32>(self).into(),
-            Type::F64 => cast(self),
-            _ => self.to_integer().expect("an integer type") as f64,
-        }
-    }
-
-    fn to_integer(self) -> Option<i128> {
-        match T::TYPE {
-            Type::F32 | Type::F64 => None,
-            Type::I32 => Some(cast::<T, i32>(self).into()),
-            Type::I64 => Some(cast::<T, i64>(self).into()),
-            Type::U32 => Some(cast::<T, u32>(self).into()),
-            Type::U64 => Some(cast::<T, u64>(self).into()),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -180,13 +87,6 @@ mod tests {
     fn whole_planes_are_one_run() {
         let region = Region::new(&[9, 4, 5], &[2, 0, 0], &[3, 4, 5]);
         assert_eq!(region.runs(99).collect::<Vec<_>>(), [(40, 60)]);
-    }
-
-    #[test]
-    fn a_value_that_does_not_fit_is_not_converted() {
-        assert_eq!((f32::from_float(1e39), f32::from_float(0.1)), (None, Some(0.1)));
-        assert_eq!([2.5, f64::NAN, 3e9, 7.0].map(i32::from_float), [None, None, None, Some(7)]);
-        assert_eq!(u64::from_integer(-1), None);
     }
 
     proptest! {

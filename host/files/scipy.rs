@@ -3,12 +3,12 @@
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use kernweave_device::Number;
 use zip::ZipArchive;
 
-use super::array::Element;
 use super::input::{self, Source};
 use super::market::Entry;
-use super::npy::{Header, convert, tuple};
+use super::npy::{Header, tuple};
 use crate::backend::disk::unreadable;
 use crate::error::{Error, Result};
 use crate::files::matrix::MAX_COLUMNS;
@@ -220,18 +220,18 @@ impl<'a> Member<'a> {
     }
 
     #[inline]
-    fn next<T: Element>(&mut self) -> Result<T> {
+    fn next<T: Number>(&mut self) -> Result<T> {
         let Header { dtype, big_endian, .. } = self.header;
-        if self.header.is_text() {
-            return Err(self.fault("it holds text, not numbers"));
+        if !dtype.is_number() {
+            return Err(self.fault(format!("it holds {dtype}, not numbers")));
         }
         let item = &mut [0; 8][..dtype.size];
         self.bytes.read_exact(item).map_err(|error| self.fault(error))?;
         self.left -= 1;
-        convert(dtype, big_endian, item).ok_or_else(|| self.fault("a value is no valid index"))
+        dtype.decode(item, big_endian).to().ok_or_else(|| self.fault("a value is no valid index"))
     }
 
-    fn all<T: Element>(mut self) -> Result<Vec<T>> {
+    fn all<T: Number>(mut self) -> Result<Vec<T>> {
         let values = (0..self.left).map(|_| self.next()).collect::<Result<_>>()?;
         self.finish().map(|()| values)
     }

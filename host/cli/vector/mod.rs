@@ -7,8 +7,9 @@ use std::path::Path;
 
 use crate::backend::disk::unreadable;
 use crate::error::Result;
-use crate::files::array::{Element, Region};
+use crate::files::array::Region;
 use crate::files::has_extension;
+use crate::files::item::{Dtype, Numeric};
 use crate::files::market::{Entry, Header, Market, Storage, starts_banner};
 use crate::files::npy::{self, Npy};
 use crate::files::text::{Text, starts_with};
@@ -24,7 +25,7 @@ pub(crate) fn read(
     rows: Range<u64>,
     out: &mut [f64],
 ) -> Result<Option<&'static str>> {
-    region(len, rows.clone()).assert_fits(&[len], out.len());
+    assert!(rows.end <= len && rows.end - rows.start == out.len() as u64, "one value a row");
     if has_extension(path, "npy") || starts_with(path, npy::MAGIC) {
         return read_npy(path, len, rows, out).map(|()| None);
     }
@@ -38,10 +39,10 @@ pub(crate) fn read(
 }
 
 /// Converts the values that were read from row `first` on, and refuses one that `T` cannot hold.
-pub(crate) fn narrow<T: Element>(path: &Path, first: u64, values: &[f64]) -> Result<Vec<T>> {
+pub(crate) fn narrow<T: crate::Number>(path: &Path, first: u64, values: &[f64]) -> Result<Vec<T>> {
     let convert = |(&value, row): (&f64, u64)| {
-        let cause = || format!("{value:e} in row {row} does not fit into {}", T::DTYPE);
-        T::from_float(value).ok_or_else(|| unreadable(path, cause()))
+        let cause = || format!("{value:e} in row {row} does not fit into {}", Dtype::of::<T>());
+        Numeric::Float(value).to().ok_or_else(|| unreadable(path, cause()))
     };
     values.iter().zip(first + 1..).map(convert).collect()
 }

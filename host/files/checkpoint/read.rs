@@ -6,15 +6,17 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::member::{Extent, MemberReader};
 use super::tally::{Pieces, Tally, combined};
-use super::{VERSION, VERSION_NAME, Value};
+use super::{Array, MAX_SCALAR, VERSION, VERSION_NAME};
 use crate::backend::disk::unreadable;
 use crate::error::{Error, Result};
-use crate::files::array::{Element, Region};
-use crate::files::npy::{Header, tuple};
+use crate::files::array::Region;
+use crate::files::item::{Dtype, Item};
+use crate::files::npy::{Fault, Header, tuple};
 
 /// A checkpoint whose version and scalars have been checked.
 pub(crate) struct Checkpoint {
@@ -22,7 +24,10 @@ pub(crate) struct Checkpoint {
     /// Held open, so that a newer checkpoint under the same name cannot mix with this one.
     file: Arc<File>,
     arrays: BTreeMap<String, (Extent, Header)>,
-    scalars: BTreeMap<String, Value>,
+    /// The values of all members that are small enough to be scalars. Damage in one that has axes
+    /// counts only when it is asked for.
+    scalars: BTreeMap<String, (Header, Result<Vec<u8>>)>,
+    texts: BTreeMap<String, String>,
     /// The array that was read last, so that the next region need not inflate it from its start.
     latest: Option<(String, MemberReader)>,
     tally: Tally,
@@ -42,6 +47,7 @@ impl Checkpoint {
             file: Arc::new(file),
             arrays: BTreeMap::new(),
             scalars: BTreeMap::new(),
+            texts: BTreeMap::new(),
             latest: None,
             tally: Tally::default(),
         };
@@ -58,6 +64,7 @@ impl Checkpoint {
             return Err(unreadable(path, cause));
         }
         checkpoint.scalars.clear();
+        checkpoint.arrays.clear();
         members.into_iter().try_for_each(|(name, stored)| checkpoint.take_in(name, stored))?;
         Ok(checkpoint)
     }
@@ -70,58 +77,92 @@ impl Checkpoint {
         let mut member = MemberReader::new(&self.file, stored);
         let header =
             Header::read(&mut member, stored.len).map_err(|why| self.damaged(&name, why))?;
-        if !header.shape.is_empty() {
-            self.arrays.insert(name, (stored, header));
-            return Ok(());
+        let has_axes = !header.shape.is_empty();
+        if header.bytes <= MAX_SCALAR as u64 {
+            let values = match self.verified(&name, member, &header, &stored) {
+                Err(error) if !has_axes => return Err(error),
+                values => values,
+            };
+            let text = values.as_ref().ok().and_then(|values| text_in(&header, values));
+            self.texts.extend(text.map(|text| (name.clone(), text)));
+            self.scalars.insert(name.clone(), (header.clone(), values));
         }
-        let mut bytes = header.raw.clone();
-        member.read_to_end(&mut bytes).map_err(|why| self.damaged(&name, why))?;
-        self.compare(&name, crc32fast::hash(&bytes), &stored)?;
-        let value = decoded(&header, &bytes[header.raw.len()..]).ok_or_else(|| {
-            unreadable(&self.path, format!("the scalar `{name}` is not float64, int64 or text"))
-        })?;
-        self.scalars.insert(name, value);
+        if has_axes {
+            self.arrays.insert(name, (stored, header));
+        }
         Ok(())
     }
 
-    fn scalar(&self, name: &str) -> Result<&Value> {
-        self.find("scalar", &self.scalars, name)
+    /// All that follows a member's header.
+    fn verified(
+        &self,
+        name: &str,
+        mut member: MemberReader,
+        header: &Header,
+        stored: &Extent,
+    ) -> Result<Vec<u8>> {
+        let mut bytes = header.raw.clone();
+        bytes.resize(stored.len as usize, 0);
+        member.read_exact(&mut bytes[header.raw.len()..]).map_err(|why| self.damaged(name, why))?;
+        self.compare(name, crc32fast::hash(&bytes), stored)?;
+        Ok(bytes.split_off(header.raw.len()))
     }
 
-    pub(crate) fn number<T: Element>(&self, name: &str) -> Result<T> {
-        let (number, found) = match self.scalar(name)? {
-            Value::Float(value) => (T::from_float(*value), format!("{value:e}")),
-            Value::Integer(value) => (T::from_integer((*value).into()), value.to_string()),
-            Value::Text(_) => (None, "text".into()),
+    fn scalar(&self, name: &str) -> Result<(&Header, &[u8])> {
+        let (header, values) = self.find("scalar", &self.scalars, name)?;
+        Ok((header, values.as_ref().map_err(Error::clone)?))
+    }
+
+    /// A scalar of the shape of `T`, whose numbers are converted if they fit.
+    pub(crate) fn number<T: Pod>(&self, name: &str) -> Result<T> {
+        let (header, values) = self.scalar(name)?;
+        let item = Item::of::<T>();
+        let misfit = |found: String| {
+            let needed = describe(&item.shape, item.dtype);
+            let cause = format!("the scalar `{name}` is {found}, which does not fit into {needed}");
+            unreadable(&self.path, cause)
         };
-        let cause = format!("the scalar `{name}` is {found}, which does not fit into {}", T::DTYPE);
-        number.ok_or_else(|| unreadable(&self.path, cause))
+        if header.shape != item.shape || !header.dtype.converts_to(item.dtype) {
+            return Err(misfit(describe(&header.shape, header.dtype)));
+        }
+        let fetch = |offset, bytes: &mut [u8]| {
+            bytes.copy_from_slice(&values[offset as usize..][..bytes.len()]);
+            Ok(())
+        };
+        let mut value = T::zeroed();
+        let out = bytemuck::bytes_of_mut(&mut value);
+        match header.read_items(&item, &Region::whole(&[]), out, fetch) {
+            Ok(()) => Ok(value),
+            Err(Fault::Source(error)) => Err(error),
+            Err(Fault::Misfit(number, index)) if index.is_empty() => {
+                Err(misfit(number.to_string()))
+            }
+            Err(Fault::Misfit(number, index)) => Err(misfit(format!("{number} at {index:?}"))),
+        }
     }
 
     pub(super) fn integer(&self, name: &str) -> Result<i64> {
-        match self.scalar(name)? {
-            Value::Integer(value) => Ok(*value),
+        match self.scalar(name)?.0.dtype.kind {
+            b'i' | b'u' => self.number(name),
             _ => Err(unreadable(&self.path, format!("the scalar `{name}` is not an integer"))),
         }
     }
 
     pub(crate) fn text(&self, name: &str) -> Result<&str> {
-        match self.scalar(name)? {
-            Value::Text(value) => Ok(value),
-            _ => Err(unreadable(&self.path, format!("the scalar `{name}` is not text"))),
-        }
+        self.scalar(name)?;
+        let not_text = || unreadable(&self.path, format!("the scalar `{name}` is not text"));
+        self.texts.get(name).map(String::as_str).ok_or_else(not_text)
     }
 
-    /// Fails unless there is an array of this name, type and shape.
-    pub(crate) fn check<T: Element>(&self, name: &str, needed: &[u64]) -> Result<()> {
+    /// Fails unless there is an array of this name with a `T` at each point of `grid`.
+    pub(crate) fn check<T: Pod>(&self, name: &str, grid: &[u64]) -> Result<()> {
         let (_, Header { dtype, shape, .. }) = self.find("array", &self.arrays, name)?;
-        if *dtype == T::DTYPE && shape == needed {
+        let needed = Array::of::<T>(name, grid);
+        if *dtype == needed.dtype && *shape == needed.shape {
             return Ok(());
         }
-        let (found, needed) = (tuple(shape), tuple(needed));
-        let cause =
-            format!("`{name}` is {found} of {dtype}, but this run needs {needed} of {}", T::DTYPE);
-        Err(unreadable(&self.path, cause))
+        let (found, needed) = (describe(shape, *dtype), describe(&needed.shape, needed.dtype));
+        Err(unreadable(&self.path, format!("`{name}` is {found}, but this run needs {needed}")))
     }
 
     /// The bytes to read at a time. In Fortran order each piece is scattered over the whole array.
@@ -131,30 +172,10 @@ impl Checkpoint {
 
     /// Fills `out` with `region` of an array that has passed [`check`](Self::check). Between them,
     /// the processes must read each point of the array exactly once.
-    pub(crate) fn read<T: Element>(
+    pub(crate) fn read<T: Pod>(
         &mut self,
         name: &str,
         region: &Region,
-        out: &mut [T],
-    ) -> Result<()> {
-        let Header { ref shape, fortran_order, .. } = self.arrays[name].1;
-        region.assert_fits(shape, out.len());
-        if !fortran_order {
-            return self.read_as_stored(name, *region, out);
-        }
-        let mut stored = out.to_vec();
-        self.read_as_stored(name, region.transposed(), &mut stored)?;
-        let [planes, rows, cols] = region.extent.map(|len| len as usize);
-        for (n, value) in stored.into_iter().enumerate() {
-            out[(n % planes * rows + n / planes % rows) * cols + n / planes / rows] = value;
-        }
-        Ok(())
-    }
-
-    fn read_as_stored<T: Element>(
-        &mut self,
-        name: &str,
-        region: Region,
         out: &mut [T],
     ) -> Result<()> {
         let (stored, header) = &self.arrays[name];
@@ -162,19 +183,19 @@ impl Checkpoint {
             Some((latest, member)) if latest == name => member,
             _ => MemberReader::new(&self.file, *stored),
         };
-        let size = size_of::<T>();
-        let mut unfilled: &mut [u8] = bytemuck::cast_slice_mut(out);
         let mut pieces = Pieces::default();
-        for (first, len) in region.runs(usize::MAX) {
-            let run = unfilled.split_off_mut(..len * size).expect("one value a point");
-            let offset = first * size as u64;
+        let fetch = |offset, run: &mut [u8]| {
             let moved = member.move_to(header.raw.len() as u64 + offset);
             moved.and_then(|()| member.read_exact(run)).map_err(|why| self.damaged(name, why))?;
             pieces.add(offset, run);
-            if header.big_endian {
-                run.chunks_exact_mut(size).for_each(<[u8]>::reverse);
-            }
-        }
+            Ok(())
+        };
+        let read =
+            header.read_items(&Item::of::<T>(), region, bytemuck::cast_slice_mut(out), fetch);
+        read.map_err(|fault| match fault {
+            Fault::Source(error) => error,
+            Fault::Misfit(..) => unreachable!("the array has the type that is read"),
+        })?;
         self.tally.add(name, header.bytes, pieces);
         self.latest = Some((name.into(), member));
         Ok(())
@@ -233,16 +254,16 @@ fn members(file: &File) -> Result<BTreeMap<String, Extent>, Box<dyn std::error::
     Ok(members)
 }
 
-fn decoded(header: &Header, bytes: &[u8]) -> Option<Value> {
-    match header.dtype.kind {
-        _ if header.big_endian => None,
-        b'f' => Some(Value::Float(f64::from_le_bytes(bytes.try_into().ok()?))),
-        b'i' => Some(Value::Integer(i64::from_le_bytes(bytes.try_into().ok()?))),
-        b'U' => {
-            let codes = bytes.as_chunks().0.iter().map(|&code| u32::from_le_bytes(code));
-            let text: String = codes.map(char::from_u32).collect::<Option<_>>()?;
-            Some(Value::Text(text.trim_end_matches('\0').into()))
-        }
-        _ => None,
+/// Such as `f64` or `(5, 3) of u8`.
+fn describe(shape: &[u64], dtype: Dtype) -> String {
+    if shape.is_empty() { dtype.to_string() } else { format!("{} of {dtype}", tuple(shape)) }
+}
+
+fn text_in(header: &Header, values: &[u8]) -> Option<String> {
+    if header.dtype.kind != b'U' || header.big_endian || !header.shape.is_empty() {
+        return None;
     }
+    let codes = values.as_chunks().0.iter().map(|&code| u32::from_le_bytes(code));
+    let text: String = codes.map(char::from_u32).collect::<Option<_>>()?;
+    Some(text.trim_end_matches('\0').into())
 }

@@ -109,7 +109,8 @@ fn other_archives_and_later_versions_are_refused() {
     let archive = |name: &str| {
         let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
         zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
-        zip.write_all(&[head(i64::DTYPE, &[]), 2i64.to_le_bytes().into()].concat()).unwrap();
+        zip.write_all(&[head(Dtype::of::<i64>(), &[]), 2i64.to_le_bytes().into()].concat())
+            .unwrap();
         zip.finish().unwrap().into_inner()
     };
     assert_fails(load_bytes(&archive("u.npy")), "not a checkpoint");

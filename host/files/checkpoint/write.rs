@@ -6,10 +6,11 @@ use std::path::Path;
 
 use super::archive::{Member, directory};
 use super::tally::{Tally, combined};
-use super::{Array, VERSION, VERSION_NAME, Value};
+use super::{Array, MAX_SCALAR, VERSION, VERSION_NAME, Value};
 use crate::backend::disk::unwritable;
 use crate::error::{Error, Result};
-use crate::files::array::{Dtype, byte_len};
+use crate::files::array::byte_len;
+use crate::files::item::Dtype;
 use crate::files::npy;
 
 /// The most bytes in a name or in a text.
@@ -27,7 +28,6 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    /// For arrays with one to three axes, and scalars.
     pub(crate) fn new(path: &Path, arrays: &[Array], scalars: &[(String, Value)]) -> Result<Self> {
         let refuse = |cause: String| Error::Input(format!("{}: {cause}", path.display()));
         let mut this = Self { members: Vec::new(), heads: Vec::new(), arrays: Vec::new(), end: 0 };
@@ -46,13 +46,14 @@ impl Outline {
         for (name, value) in [(VERSION_NAME.into(), Value::Integer(VERSION))].iter().chain(scalars)
         {
             admit(name)?;
-            if matches!(value, Value::Text(text) if text.len() > MAX_TEXT) {
-                return Err(too_large(name));
+            match value {
+                Value::Text(text) if text.len() > MAX_TEXT => return Err(too_large(name)),
+                Value::Item(_, bytes) if bytes.len() > MAX_SCALAR => return Err(too_large(name)),
+                _ => this.add(name, encoded(value), 0),
             }
-            this.add(name, encoded(value), 0);
         }
         for Array { name, dtype, shape } in arrays {
-            assert!((1..=3).contains(&shape.len()), "`{name}` has one to three axes");
+            assert!(!shape.is_empty(), "`{name}` has axes");
             admit(name)?;
             let bytes = byte_len(shape, dtype.size).filter(|bytes| this.end + bytes < 1 << 62);
             let bytes = bytes.ok_or_else(|| too_large(name))?;
@@ -105,6 +106,9 @@ impl Outline {
 /// A scalar as a whole `.npy` file.
 fn encoded(value: &Value) -> Vec<u8> {
     let (kind, bytes): (u8, Vec<u8>) = match value {
+        Value::Item(item, bytes) => {
+            return [&npy::head(item.dtype, &item.shape), &bytes[..]].concat();
+        }
         Value::Float(value) => (b'f', value.to_le_bytes().into()),
         Value::Integer(value) => (b'i', value.to_le_bytes().into()),
         // NumPy has no text of length 0, and drops trailing NULs.

@@ -3,14 +3,13 @@
 use std::panic::Location;
 use std::path::Path;
 
-use kernweave_device::Number;
+use bytemuck::Pod;
 
 use super::slabs::{SharedFile, Slab, Values};
 use crate::api::field::{Field, Layout, Runtime, Scalar, World};
 use crate::backend::comm::Call;
 use crate::engine::store::Machine;
 use crate::error::{Error, Result};
-use crate::files::array::Element;
 use crate::files::checkpoint::{self as format, Array, Outline, Tally, Value};
 use crate::files::input;
 
@@ -24,7 +23,7 @@ pub struct Checkpoint<'a> {
     owners: Vec<&'a Runtime>,
 }
 
-type GetValue<'a> = dyn Fn(&str) -> Result<Value> + 'a;
+type GetValue<'a> = dyn Fn() -> Result<Value> + 'a;
 
 impl World {
     /// An empty checkpoint.
@@ -62,7 +61,7 @@ impl World {
 
 impl<'a> Checkpoint<'a> {
     /// Adds a field's values. Its boundaries are not saved.
-    pub fn field<T: Number>(self, name: &str, field: &'a Field<T>) -> Self {
+    pub fn field<T: Pod>(self, name: &str, field: &'a Field<T>) -> Self {
         self.with(name, field, Values::of(field))
     }
 
@@ -89,7 +88,7 @@ impl<'a> Checkpoint<'a> {
         self.with(name, field, Values { partition, width, read: Box::new(read) })
     }
 
-    fn with<T: Number>(mut self, name: &str, field: &'a Field<T>, values: Values<'a>) -> Self {
+    fn with<T: Pod>(mut self, name: &str, field: &'a Field<T>, values: Values<'a>) -> Self {
         field.runtime().require_value(field.cell().id, field.cell().made_at);
         let array = Array::of::<T>(name, &field.layout().partition.shape());
         self.fields.push((array, values));
@@ -98,22 +97,22 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// Adds the value that a scalar has when the checkpoint is saved.
-    pub fn scalar<T: Number>(mut self, name: &str, scalar: &'a Scalar<T>) -> Self {
-        self.values.push((name.into(), Box::new(|name| stored(name, scalar.get()?))));
+    pub fn scalar<T: Pod>(mut self, name: &str, scalar: &'a Scalar<T>) -> Self {
+        self.values.push((name.into(), Box::new(|| scalar.get().map(Value::of))));
         self.owners.push(scalar.runtime());
         self
     }
 
-    /// Adds a number of the host, as rank 0 has it.
-    pub fn number<T: Number>(mut self, name: &str, number: T) -> Self {
-        self.values.push((name.into(), Box::new(move |name| stored(name, number))));
+    /// Adds a number of the host, or an array or a struct of at most 64 KiB, as rank 0 has it.
+    pub fn number<T: Pod>(mut self, name: &str, number: T) -> Self {
+        self.values.push((name.into(), Box::new(move || Ok(Value::of(number)))));
         self
     }
 
     /// Adds a text of at most 4096 bytes, as rank 0 has it.
     pub fn text(mut self, name: &str, text: &str) -> Self {
         let text = Value::Text(text.into());
-        self.values.push((name.into(), Box::new(move |_| Ok(text.clone()))));
+        self.values.push((name.into(), Box::new(move || Ok(text.clone()))));
         self
     }
 
@@ -130,7 +129,7 @@ impl<'a> Checkpoint<'a> {
         }
         world.0.settle(call)?;
         let comm = &world.0.machine().comm;
-        let values = self.values.iter().map(|(name, get)| Ok((name.clone(), get(name)?)));
+        let values = self.values.iter().map(|(name, get)| Ok((name.clone(), get()?)));
         // Every scalar is read, on all ranks, before the error of any counts.
         let values = values.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>();
         let values = comm.share(call, Some(comm.agree(call, values)?))?;
@@ -180,12 +179,6 @@ fn count(slab: &Slab, outline: &Outline, tally: &mut Tally) {
     }
 }
 
-fn stored<T: Number>(name: &str, number: T) -> Result<Value> {
-    let Some(integer) = number.to_integer() else { return Ok(Value::Float(number.to_float())) };
-    let cause = format!("a checkpoint holds integers below 2^63, and `{name}` is {integer}");
-    integer.try_into().map(Value::Integer).map_err(|_| Error::Input(cause))
-}
-
 /// A checkpoint that [`World::resume`] has opened.
 pub struct Saved(format::Checkpoint);
 
@@ -193,7 +186,7 @@ impl Saved {
     /// A field of this name, whose type and shape must be those that were saved. Its checksum is
     /// verified, and its boundaries are the default. All ranks call it together.
     #[track_caller]
-    pub fn field<T: Number>(&mut self, name: &str, layout: &Layout) -> Result<Field<T>> {
+    pub fn field<T: Pod>(&mut self, name: &str, layout: &Layout) -> Result<Field<T>> {
         let call = layout.reading("a field of a checkpoint", Location::caller())?;
         let comm = &layout.runtime.machine().comm;
         comm.agree(call, self.0.check::<T>(name, &layout.partition.shape()))?;
@@ -206,8 +199,8 @@ impl Saved {
         Ok(field.named(name))
     }
 
-    /// The value of a scalar or a number.
-    pub fn number<T: Number>(&self, name: &str) -> Result<T> {
+    /// The value of a scalar or a number. Its numbers are converted to those of `T` if they fit.
+    pub fn number<T: Pod>(&self, name: &str) -> Result<T> {
         self.0.number(name)
     }
 

@@ -3,62 +3,77 @@
 use std::panic::Location;
 use std::path::Path;
 
-use kernweave_device::Number;
+use bytemuck::Pod;
 
-use super::slabs::{SharedFile, Values, Visit};
+use super::slabs::{SharedFile, Values};
+use super::snapshot::Snapshot;
 use crate::api::field::{Field, Layout};
 use crate::backend::comm::{Call, note_progress};
 use crate::engine::store::{Cuboid, Partition};
 use crate::error::{Result, Site};
 use crate::files::array::Region;
-use crate::files::frame::{self, Format, Frame};
+use crate::files::frame::{self, Frame};
+use crate::files::item::Item;
 use crate::files::npy::Npy;
-use crate::files::{has_extension, input};
+use crate::files::{has_extension, input, refusal};
 
-impl<T: Number> Field<T> {
+impl<T: Pod> Field<T> {
     /// Writes a file of the kind that its name ends in. All ranks call it together.
     ///
     /// | ending | holds |
     /// |---|---|
-    /// | `.npy` | a NumPy array in C order |
-    /// | `.vti` | a VTK image, whose x is the last axis |
-    /// | `.png` | a picture with a colour bar (of the middle of the first axis in 3-D), or a curve |
+    /// | `.npy` | a NumPy array in C order; the axes of an array `T` come last, and a struct is void |
+    /// | `.vti` | a [`Snapshot`] of this field alone, for numbers and arrays of them |
+    /// | `.png` | a picture with a colour bar (of the middle of the first axis in 3-D), or a curve, for numbers |
     /// | `.mtx` | a Matrix Market vector, for floats in 1-D |
     ///
-    /// The file appears whole or not at all, and no rank gathers the field.
+    /// The file appears whole or not at all, and no rank gathers the field. A `.png` needs the
+    /// feature `pictures`, which is on by default.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, call) = (path.as_ref(), self.call("save", Location::caller()));
         self.settled(call)?;
         let machine = self.runtime().machine();
         let shape = self.layout().partition.shape();
-        if has_extension(path, "png") {
-            return self.draw(call, path, (shape.len() == 3).then_some((0, shape[0] / 2)));
-        }
-        let name = self.cell().name.borrow().clone().unwrap_or_default();
-        let frame = machine.comm.agree(call, Frame::new::<T>(path, &name, &shape))?;
-        let Frame { format, head, tail } = machine.comm.share(call, Some(frame))?;
-        let values = if format == Format::Market { self.as_lines() } else { Values::of(self) };
-        let tail_offset = head.len() as u64 + values.bytes();
-        let len = tail_offset + tail.len() as u64;
-        let file = SharedFile::create(machine, call, path, len)?;
-        let slabs = Vec::from_iter(SharedFile::slabs_of(0..len));
-        file.gather(&slabs, &[(head.len() as u64, values)], |slab| {
-            slab.put(0, &head);
-            slab.put(tail_offset, &tail);
-            file.write(slab)
-        })?;
-        file.commit()
+        // Ranks that give different endings must still make the same calls.
+        let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let item = Item::of::<T>();
+        let mut values = Values::of(self);
+        let frame = match &*machine.comm.share(call, Some(ending))? {
+            "png" => return self.draw(call, path, (shape.len() == 3).then_some((0, shape[0] / 2))),
+            "vti" => {
+                let name = self.cell().name.borrow().clone().filter(|name| !name.is_empty());
+                let snapshot = Snapshot::new(self.runtime().clone());
+                return snapshot.field(name.as_deref().unwrap_or("values"), self).write(call, path);
+            }
+            "npy" => Frame::npy(&item, &shape),
+            "mtx" => {
+                values = values.respelt(frame::LINE, move |bytes| frame::lines(item.dtype, bytes));
+                Frame::market(&item, &shape)
+            }
+            _ => Err("the name must end in .npy, .vti, .png or .mtx".into()),
+        };
+        let frame = machine.comm.agree(call, frame.map_err(|cause| refusal(path, cause)))?;
+        SharedFile::save(machine, call, path, &frame, vec![values])
     }
 
-    fn as_lines(&self) -> Values<'_> {
-        let Values { partition, read, .. } = Values::of(self);
-        let read = move |within: &Cuboid, visit: &mut Visit| {
-            read(within, &mut |piece, bytes| {
-                visit(piece, &frame::lines::<T>(bytemuck::cast_slice(bytes)))
-            })
+    /// Draws the plane of a 3-D field at position `at` along `axis` as a `.png` with a colour bar.
+    /// All ranks call it together.
+    #[track_caller]
+    pub fn save_slice(&self, path: impl AsRef<Path>, axis: usize, at: usize) -> Result<()> {
+        let (path, call) = (path.as_ref(), self.call("save_slice", Location::caller()));
+        self.settled(call)?;
+        let shape = self.layout().partition.shape();
+        let checked = if shape.len() != 3 || shape.get(axis).is_none_or(|&len| at as u64 >= len) {
+            Err(format!("a field of shape {shape:?} has no plane at {at} along axis {axis}"))
+        } else if has_extension(path, "png") {
+            Ok(())
+        } else {
+            Err("the name must end in .png".into())
         };
-        Values { partition, width: frame::LINE as u64, read: Box::new(read) }
+        let checked = checked.map_err(|cause| refusal(path, cause));
+        self.runtime().machine().comm.agree(call, checked)?;
+        self.draw(call, path, Some((axis, at as u64)))
     }
 }
 
@@ -67,27 +82,35 @@ impl Layout {
     ///
     /// The file may be in C or Fortran order, and hold floats of either width or integers. A value
     /// that `T` cannot hold is an error, as are copies that differ by host; floats are rounded.
+    ///
+    /// If `T` is an array, its axes follow the layout's. A struct takes the bytes of a void or
+    /// structured type of its size.
     #[track_caller]
-    pub fn load<T: Number>(&self, path: impl AsRef<Path>) -> Result<Field<T>> {
-        self.load_by(path.as_ref(), Npy::read)
+    pub fn load<T: Pod>(&self, path: impl AsRef<Path>) -> Result<Field<T>> {
+        let item = Item::of::<T>();
+        self.load_by(path.as_ref(), |npy, region, values| {
+            npy.read(&item, region, bytemuck::cast_slice_mut(values))
+        })
     }
 
     /// Like [`load`](Self::load), but refuses a NaN or an infinity.
     #[cfg(feature = "cli")]
     #[track_caller]
-    pub(crate) fn load_finite<T: Number>(&self, path: &Path) -> Result<Field<T>> {
+    pub(crate) fn load_finite<T: crate::Number>(&self, path: &Path) -> Result<Field<T>> {
         self.load_by(path, Npy::read_finite)
     }
 
     #[track_caller]
-    fn load_by<T: Number>(
+    fn load_by<T: Pod>(
         &self,
         path: &Path,
         read: impl Fn(&mut Npy, &Region, &mut [T]) -> Result<()>,
     ) -> Result<Field<T>> {
         let call = self.reading("load", Location::caller())?;
-        let open =
-            || Npy::open(path).and_then(|npy| npy.check(&self.partition.shape()).map(|()| npy));
+        let open = || {
+            let npy = Npy::open(path)?;
+            npy.check(&Item::of::<T>(), &self.partition.shape()).map(|()| npy)
+        };
         let mut npy = input::read(&self.runtime.machine().comm, call, path, open)?;
         self.filled(call, path, npy.good_piece(), |region, values| read(&mut npy, region, values))
     }
@@ -99,7 +122,7 @@ impl Layout {
     }
 
     /// A new field whose points on this rank `fill` reads from `path`, about `bytes` at a time.
-    pub(super) fn filled<T: Number>(
+    pub(super) fn filled<T: Pod>(
         &self,
         call: Call,
         path: &Path,
@@ -119,7 +142,8 @@ impl Layout {
     }
 }
 
-fn region(partition: &Partition, piece: Cuboid) -> Region {
+/// A piece on the axes that the program knows.
+pub(super) fn region(partition: &Partition, piece: Cuboid) -> Region {
     let own = |of: [i64; 3]| Vec::from_iter(partition.axes().iter().map(|&axis| of[axis] as u64));
     Region::new(&partition.shape(), &own(piece.lo), &own(piece.extents()))
 }

@@ -1,11 +1,16 @@
-//! Fields in files: arrays, pictures, dumps and checkpoints.
+//! Fields in files: arrays, pictures, dumps, checkpoints, and snapshots for ParaView.
 
 mod checkpoint;
 mod dump;
 mod files;
+#[cfg_attr(not(feature = "pictures"), path = "no_pictures.rs")]
 mod picture;
+mod series;
 mod slabs;
+mod snapshot;
 
 pub use checkpoint::{Checkpoint, Saved};
+pub use series::Series;
 #[cfg(feature = "cli")]
 pub(crate) use slabs::SharedFile;
+pub use snapshot::Snapshot;

@@ -1,44 +1,31 @@
 //! Pictures of a field. Only as many samples as there are pixels leave their ranks.
 
 use std::ops::Range;
-use std::panic::Location;
 use std::path::Path;
 
-use kernweave_device::Number;
+use bytemuck::Pod;
 
 use crate::api::field::Field;
 use crate::backend::comm::Call;
 use crate::engine::store::Digest;
-use crate::error::{Error, Result};
-use crate::files::array::Element;
-use crate::files::has_extension;
+use crate::error::Result;
+use crate::files::item::Item;
 use crate::files::picture::{MAX_SAMPLES, Slice, write_line, write_slice};
+use crate::files::refusal;
 
 /// The most samples of a curve.
 const MOST_ON_A_CURVE: u64 = 1 << 16;
 
-impl<T: Number> Field<T> {
-    /// Draws the plane of a 3-D field at position `at` along `axis` as a `.png` with a colour bar.
-    /// All ranks call it together.
-    #[track_caller]
-    pub fn save_slice(&self, path: impl AsRef<Path>, axis: usize, at: usize) -> Result<()> {
-        let (path, call) = (path.as_ref(), self.call("save_slice", Location::caller()));
-        self.settled(call)?;
-        let shape = self.layout().partition.shape();
-        let checked = if shape.len() != 3 || shape.get(axis).is_none_or(|&len| at as u64 >= len) {
-            Err(format!("a field of shape {shape:?} has no plane at {at} along axis {axis}"))
-        } else if has_extension(path, "png") {
-            Ok(())
-        } else {
-            Err("the name must end in .png".into())
-        };
-        let checked = checked.map_err(|cause| Error::Input(format!("{}: {cause}", path.display())));
-        self.runtime().machine().comm.agree(call, checked)?;
-        self.draw(call, path, Some((axis, at as u64)))
-    }
-
+impl<T: Pod> Field<T> {
     /// Draws the field, or its `plane` at a position along an axis. The queued work must be done.
     pub(super) fn draw(&self, call: Call, path: &Path, plane: Option<(usize, u64)>) -> Result<()> {
+        if !Item::of::<T>().is_number() {
+            let cause = format!(
+                "a picture shows one number a point, not a `{}`; copy one into a field of its own",
+                self.cell().element.name
+            );
+            return Err(refusal(path, cause));
+        }
         let partition = &self.layout().partition;
         let mut shown = partition.whole().hi.map(|extent| 0..extent as u64);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -81,6 +68,7 @@ impl<T: Number> Field<T> {
             around.with(axis, picks[axis][0], picks[axis][picks[axis].len() - 1] + 1)
         });
         let [_, rows, row] = picks.each_ref().map(Vec::len);
+        let dtype = Item::of::<T>().dtype;
         let mut samples = vec![0.0; picks[0].len() * rows * row];
         let read =
             self.cell().stored(machine)?.read(machine, partition, &around, |piece, bytes| {
@@ -93,6 +81,7 @@ impl<T: Number> Field<T> {
                 for ((a, i), (b, j)) in inside(0).flat_map(|a| inside(1).map(move |b| (a, b))) {
                     for (c, k) in inside(2) {
                         let value = values[((i * extents[1] + j) * extents[2] + k) as usize];
+                        let value = dtype.decode(bytemuck::bytes_of(&value), false);
                         samples[(a * rows + b) * row + c] = value.to_float();
                     }
                 }

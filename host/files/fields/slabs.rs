@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use kernweave_device::Number;
+use bytemuck::Pod;
 
 use crate::api::field::Field;
 use crate::backend::comm::{Call, Comm};
@@ -15,6 +15,7 @@ use crate::backend::disk::atomic::{Draft, Pending};
 use crate::engine::store::{Cuboid, Machine, Partition};
 use crate::error::Result;
 use crate::files::array::Region;
+use crate::files::frame::Frame;
 
 /// A multiple of every page size, and of the usual blocks and stripes of network file systems.
 const SLAB: u64 = 4 << 20;
@@ -38,12 +39,21 @@ type Read<'a> = dyn Fn(&Cuboid, &mut Visit) -> Result<()> + 'a;
 
 impl<'a> Values<'a> {
     /// With the bytes that the field has in memory.
-    pub fn of<T: Number>(field: &'a Field<T>) -> Self {
+    pub fn of<T: Pod>(field: &'a Field<T>) -> Self {
         let (machine, partition) = (field.runtime().machine(), &field.layout().partition);
         let read = move |within: &Cuboid, visit: &mut Visit| {
             field.cell().stored(machine)?.read(machine, partition, within, visit)
         };
         Self { partition, width: size_of::<T>() as u64, read: Box::new(read) }
+    }
+
+    /// With the `width` bytes a point that `spell` makes of the present ones.
+    pub fn respelt(self, width: usize, spell: impl Fn(&[u8]) -> Vec<u8> + 'a) -> Self {
+        let Self { partition, read, .. } = self;
+        let read = move |within: &Cuboid, visit: &mut Visit| {
+            read(within, &mut |piece, bytes| visit(piece, &spell(bytes)))
+        };
+        Self { partition, width: width as u64, read: Box::new(read) }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -73,6 +83,33 @@ impl<'a> SharedFile<'a> {
             pending.iter().try_for_each(Pending::require_intact).and(draft)
         })?;
         Ok(Self { machine, call, path, len, draft, pending })
+    }
+
+    /// Writes a whole file: the `fields` in their `frame`.
+    pub(super) fn save(
+        machine: &Machine,
+        call: Call,
+        path: &Path,
+        frame: &Frame,
+        fields: Vec<Values>,
+    ) -> Result<()> {
+        let mut len = 0;
+        let mut texts = Vec::new();
+        let mut placed = Vec::new();
+        for (head, values) in frame.heads.iter().zip(fields) {
+            texts.push((len, head));
+            let start = len + head.len() as u64;
+            len = start + values.bytes();
+            placed.push((start, values));
+        }
+        texts.push((len, &frame.tail));
+        len += frame.tail.len() as u64;
+        let file = SharedFile::create(machine, call, path, len)?;
+        file.gather(&Vec::from_iter(Self::slabs_of(0..len)), &placed, |slab| {
+            texts.iter().for_each(|(offset, bytes)| slab.put(*offset, bytes));
+            file.write(slab)
+        })?;
+        file.commit()
     }
 
     /// The numbers of the slabs that hold any of these bytes.

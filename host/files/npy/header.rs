@@ -5,7 +5,8 @@ use std::io::Read;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::files::array::{Dtype, byte_len};
+use crate::files::array::byte_len;
+use crate::files::item::Dtype;
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -16,7 +17,9 @@ const MAX_DICTIONARY: u64 = 1 << 16;
 pub(crate) fn head(dtype: Dtype, shape: &[u64]) -> Vec<u8> {
     let size = if dtype.kind == b'U' { dtype.size / 4 } else { dtype.size };
     let (kind, shape) = (dtype.kind as char, tuple(shape));
-    let dict = format!("{{'descr': '<{kind}{size}', 'fortran_order': False, 'shape': {shape}, }}");
+    let order = if dtype.size == 1 || kind == 'V' { '|' } else { '<' };
+    let descr = format!("{order}{kind}{size}");
+    let dict = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}");
     let width = (dict.len() + 11).next_multiple_of(64) - 11;
     let dict = format!("{dict:width$}\n");
     [MAGIC, &[1, 0], &(dict.len() as u16).to_le_bytes(), dict.as_bytes()].concat()
@@ -49,10 +52,6 @@ struct Dictionary {
 }
 
 impl Header {
-    pub(crate) fn is_text(&self) -> bool {
-        matches!(self.dtype.kind, b'S' | b'U')
-    }
-
     /// Reads the start of a file of `len` bytes, and checks that the values fill the rest.
     pub(crate) fn read(file: &mut impl Read, len: u64) -> Result<Self, String> {
         let mut raw = Vec::new();
@@ -72,8 +71,12 @@ impl Header {
         let Dictionary { descr, fortran_order, shape } = parse_dictionary(&text)
             .filter(|_| text.len() as u64 == count)
             .ok_or("the .npy header is damaged or cut short")?;
-        let (dtype, big_endian) = descr.as_str().and_then(parse_type).ok_or_else(|| {
-            format!("the element type {descr} is not supported; save real float64 or float32")
+        let (dtype, big_endian) = parse_descr(&descr).ok_or_else(|| {
+            let advice = match descr {
+                Value::Array(_) => "the members of a struct must be little-endian plain data",
+                _ => "save real float64, float32 or integers",
+            };
+            format!("the element type {descr} is not supported; {advice}")
         })?;
         let bytes = byte_len(&shape, dtype.size).ok_or("the shape is too large for any file")?;
         let held = len.saturating_sub(raw.len() as u64);
@@ -98,15 +101,43 @@ fn parse_dictionary(text: &[u8]) -> Option<Dictionary> {
     serde_json::from_str(&json).ok()
 }
 
+/// A plain or a structured type, and whether it is big-endian.
+fn parse_descr(descr: &Value) -> Option<(Dtype, bool)> {
+    match descr {
+        Value::String(plain) => parse_type(plain),
+        _ => {
+            let size = struct_size(descr).filter(|&size| size > 0)?;
+            Some((Dtype { kind: b'V', size: size as usize }, false))
+        }
+    }
+}
+
+/// The bytes of a list of members, each with a name, a type and perhaps a shape. NumPy lists
+/// padding as a member too.
+fn struct_size(members: &Value) -> Option<u32> {
+    members.as_array()?.iter().try_fold(0_u32, |total, member| {
+        let size = match member.get(1)? {
+            Value::String(plain) => plain
+                .strip_prefix(['<', '|'])?
+                .strip_prefix(['b', 'i', 'u', 'f', 'c', 'S', 'V'])?
+                .parse()
+                .ok()?,
+            nested => u64::from(struct_size(nested)?),
+        };
+        let shape = member.get(2).map_or(Ok(Vec::new()), Vec::<u64>::deserialize).ok()?;
+        total.checked_add(shape.into_iter().try_fold(size, u64::checked_mul)?.try_into().ok()?)
+    })
+}
+
 /// A type such as `<f8`, and whether it is big-endian.
 fn parse_type(descr: &str) -> Option<(Dtype, bool)> {
     let plain = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
     let (kind, size) = plain.split_at_checked(1)?;
-    let size = match (kind, usize::from(size.parse::<u16>().ok()?)) {
+    let size = match (kind, size.parse::<u32>().ok()? as usize) {
         ("f", size @ (4 | 8)) | ("i" | "u", size @ (1 | 2 | 4 | 8)) | ("b", size @ 1) => size,
-        ("S", letters) => letters,
+        ("V", size @ 1..) | ("S", size) => size,
         ("U", letters) => 4 * letters,
         _ => return None,
     };
-    Some((Dtype { kind: kind.as_bytes()[0], size }, descr.starts_with('>')))
+    Some((Dtype { kind: kind.as_bytes()[0], size }, descr.starts_with('>') && kind != "V"))
 }

@@ -10,7 +10,7 @@ use crate::files::samples::{file, mutated, npy, octants, positions, seeded};
 
 const FORTRAN: &[u8] = include_bytes!("fortran_big_f32.npy");
 
-fn read<T: Element>(bytes: &[u8], region: Region) -> Result<Vec<T>> {
+fn read<T: kernweave_device::Number>(bytes: &[u8], region: Region) -> Result<Vec<T>> {
     let mut values = vec![T::zeroed(); region.points() as usize];
     Npy::open(&file(".npy", bytes))?.read_finite(&region, &mut values).map(|()| values)
 }
@@ -51,7 +51,9 @@ fn a_file_that_does_not_serve_gets_its_cause() {
         (FORTRAN.repeat(2), "more than one array"),
         (FORTRAN.into(), "the shape (3, 4, 5), but (2, 2) is needed"),
         (npy("'<c16'", "False", "(2, 2)", &[0; 64]), "\"<c16\" is not supported"),
-        (npy("[('a', '<f8')]", "False", "(2, 2)", &[0; 32]), "is not supported"),
+        (npy("[('a', '<f8')]", "False", "(2, 2)", &[0; 32]), "holds structs of 8 bytes"),
+        (npy("[('a', '>f8')]", "False", "(2, 2)", &[0; 32]), "must be little-endian"),
+        (npy("[('a', '|O')]", "False", "(2, 2)", &[0; 32]), "is not supported"),
         (npy("'<U1'", "False", "(2, 2)", &[0; 16]), "holds text"),
         (npy("'<f8'", "False", "(9999999999, 9999999999, 0)", &[]), "too large"),
         (npy("'<f8'", "False", "(2, 2)", &with(f64::NAN)), "[1, 0] is not finite: NaN"),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Plot;
-use super::axis::Axis;
+use super::scale::{Axis, Scale, round_numbers};
 use crate::error::Result;
 
 /// Plots one residual an iteration on a logarithmic scale, with a line at the tolerance.
@@ -15,14 +15,17 @@ pub(crate) fn write_convergence(
 ) -> Result<()> {
     let mut values: Vec<f64> = residuals.iter().map(|residual| residual.log10()).collect();
     let target = Some(tolerance.log10()).filter(|target| target.is_finite());
-    let seen = Axis::covering(values.iter().copied().chain(target));
-    let y = Axis { low: seen.low.floor(), high: seen.high.ceil() }.widened();
+    let seen = Scale::covering(values.iter().copied().chain(target));
+    let scale = Scale { low: seen.low.floor(), high: seen.high.ceil() }.widened();
     // A residual of exactly 0 is drawn on the lower edge.
-    values.iter_mut().filter(|value| **value == f64::NEG_INFINITY).for_each(|value| *value = y.low);
-    let y_ticks = y.whole_ticks(12.0, power_of_ten);
-    Plot { title, x_label: "iteration", values: &values, stride: 1, y, y_ticks, target }
-        .draw()
-        .save(path)
+    values
+        .iter_mut()
+        .filter(|value| **value == f64::NEG_INFINITY)
+        .for_each(|value| *value = scale.low);
+    let decades = round_numbers(scale.low.ceil() as i64, scale.high.floor() as i64, 13);
+    let labels = decades.into_iter().map(|n| (scale.place(n as f64), power_of_ten(n))).collect();
+    let y = Axis::marked(scale.place(scale.low), scale.place(scale.high), labels);
+    Plot { title, x_label: "iteration", values: &values, stride: 1, scale, y, target }.write(path)
 }
 
 /// `10⁻⁸` for −8.
