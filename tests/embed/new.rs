@@ -11,6 +11,7 @@ fn new_writes_a_package_and_never_overwrites() {
     assert_eq!(new("My Flow").json()["name"], "my-flow");
     let manifest = fs::read_to_string(folder.path().join("My Flow/Cargo.toml")).unwrap();
     assert!(manifest.contains(r#"kernweave-device = { git = "file:///a\"b" }"#), "{manifest}");
+    assert!(manifest.contains(r#"features = ["pictures"]"#), "{manifest}");
 
     let main = folder.path().join("My Flow/src/main.rs");
     fs::write(&main, "mine").unwrap();

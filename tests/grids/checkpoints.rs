@@ -116,7 +116,7 @@ fn a_checkpoint_that_is_refused_leaves_the_one_before() -> Result<()> {
     let (folder, world) = (tempdir().unwrap(), on("cpu").build()?);
     let (path, stranger) = (folder.path().join("run"), on("cpu").build()?.scalar(1.0));
     save(&world, &path)?;
-    assert_fails(world.checkpoint().number("n", u64::MAX).save(&path), "below 2^63");
+    assert_fails(world.checkpoint().number("n", [0.0; 9000]).save(&path), "too large");
     assert_fails(world.checkpoint().number("n", 1).text("n", "").save(&path), "used twice");
     assert_fails(world.checkpoint().scalar("t", &stranger).save(&path), "different worlds");
     resume(&world, &path)

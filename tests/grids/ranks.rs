@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use crate::command::{BOUNDARIES, MODELS, digest};
 use crate::common::{Run, kernweave};
 use crate::halos::{Random, large_grid, small_grids};
-use crate::{assert_fails, worlds};
+use crate::{assert_fails, elements, series, snapshots, worlds};
 
 /// In the test's own process, starts that test again on some ranks, each with these devices. In
 /// those processes, runs `check` with a folder that they share.
@@ -71,6 +71,24 @@ fn all_ranks_get_the_error_that_one_meets() {
         let name = if world.rank() == 2 { "v" } else { "u" };
         assert_fails(world.checkpoint().field(name, &u).save(&path), "different fields");
         assert_eq!(grid.load::<f64>(&path)?.digest()?, u.digest()?);
+        Ok(())
+    });
+}
+
+#[test]
+fn any_element_goes_to_numpy_and_back() {
+    on_ranks("any_element_goes_to_numpy_and_back", 3, "cpu", elements::there_and_back);
+}
+
+#[test]
+fn vtk_reads_the_snapshots_and_series_of_ranks() {
+    on_ranks("vtk_reads_the_snapshots_and_series_of_ranks", 3, "cpu", |world, folder| {
+        snapshots::vtk_sees_the_geometry(world, folder)?;
+        series::a_restart_keeps_all_results(world, folder)?;
+        let (u, v) = (world.layout(9)?.zeros::<f64>()?, world.layout(9)?.zeros::<u8>()?);
+        let snapshot = world.snapshot().field("u", &u);
+        let snapshot = if world.rank() == 1 { snapshot.field("v", &v) } else { snapshot };
+        assert_fails(snapshot.save(folder.join("odd.vti")), "different fields");
         Ok(())
     });
 }
