@@ -46,10 +46,14 @@ impl Dtype {
     /// The number in `bytes`, for a type of number.
     #[inline]
     pub(super) fn decode(self, bytes: &[u8], big_endian: bool) -> Numeric {
-        let push = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-        let bits =
-            if big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rfold(0, push) };
+        let bits = match *bytes {
+            [a] => a.into(),
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            _ => u64::from_le_bytes(bytes.try_into().expect("a number has 1, 2, 4 or 8 bytes")),
+        };
         let unused = 64 - 8 * self.size;
+        let bits = if big_endian { bits.swap_bytes() >> unused } else { bits };
         match (self.kind, self.size) {
             (b'f', 4) => Numeric::Float(f32::from_bits(bits as u32).into()),
             (b'f', _) => Numeric::Float(f64::from_bits(bits)),

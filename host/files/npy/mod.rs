@@ -95,8 +95,8 @@ impl Npy {
     ) -> Result<()> {
         let item = Item::of::<T>();
         self.read(&item, region, bytemuck::cast_slice_mut(out))?;
-        let values =
-            out.iter().map(|value| item.dtype.decode(bytemuck::bytes_of(value), false).to_float());
+        let decode = |bytes| super::item::Dtype::of::<T>().decode(bytes, false);
+        let values = out.iter().map(|value| decode(bytemuck::bytes_of(value)).to_float());
         let Some((n, value)) = values.enumerate().find(|(_, value)| !value.is_finite()) else {
             return Ok(());
         };
