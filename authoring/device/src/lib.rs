@@ -59,6 +59,7 @@ pub mod math;
 mod near;
 #[cfg(target_arch = "nvptx64")]
 mod panic;
+mod random;
 pub mod raw;
 mod reduce;
 mod row;
@@ -71,5 +72,6 @@ pub use index::Index;
 pub use kernweave_macros::kernel;
 pub use line::{Line, LineMut};
 pub use near::Near;
+pub use random::Random;
 pub use reduce::{Max, Min, Number, Sum};
 pub use row::{Column, Gather, Row};
