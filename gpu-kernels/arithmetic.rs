@@ -22,6 +22,11 @@ pub fn divide<T: Float>(a: &T, b: &T) -> T {
     *a / *b
 }
 
+#[kernel]
+pub fn remainder<T: Float>(a: &T, b: &T) -> T {
+    *a % *b
+}
+
 /// Rounds twice, like the two operations that it saves the CPU a loop for.
 #[kernel]
 pub fn add_product<T: Float>(a: &T, b: &T, c: &T) -> T {

@@ -3,6 +3,7 @@
 pub mod arithmetic;
 #[cfg(feature = "cuda")]
 pub mod fold;
+pub mod integers;
 pub mod lines;
 #[cfg(feature = "cli")]
 pub mod models;

@@ -16,6 +16,8 @@ pub struct BoxCopy {
     pub from_strides: [i64; 3],
     pub to: i64,
     pub to_strides: [i64; 3],
+    /// From one component to the next, at the source and at the destination.
+    pub gaps: [i64; 2],
 }
 
 impl BoxCopy {
@@ -39,16 +41,20 @@ impl BoxCopy {
         [plane, row - plane * self.inner[0], within - row * self.inner[1]]
     }
 
-    /// The offsets of a position at the source and at the destination.
+    /// The offsets of a component of a position at the source and at the destination.
     #[inline(always)]
-    pub fn offsets(&self, position: [u32; 3]) -> [u64; 2] {
-        let [i, j, k] = position.map(i64::from);
-        let offset = |first, [a, b, c]: [i64; 3]| (first + i * a + j * b + k * c) as u64;
-        [offset(self.from, self.from_strides), offset(self.to, self.to_strides)]
+    pub fn offsets(&self, position: [u32; 3], component: u64) -> [u64; 2] {
+        let ([i, j, k], n) = (position.map(i64::from), component as i64);
+        let offset =
+            |first, [a, b, c]: [i64; 3], gap: i64| (first + i * a + j * b + k * c + n * gap) as u64;
+        [
+            offset(self.from, self.from_strides, self.gaps[0]),
+            offset(self.to, self.to_strides, self.gaps[1]),
+        ]
     }
 }
 
-/// Copies one element of `size` bytes between addresses that suit its alignment.
+/// Copies one component of `size` bytes between addresses that suit its alignment.
 #[inline(always)]
 pub unsafe fn copy_element(from: u64, to: u64, size: u64, align: u64) {
     #[inline(always)]
@@ -58,7 +64,7 @@ pub unsafe fn copy_element(from: u64, to: u64, size: u64, align: u64) {
             unsafe { *(to as *mut U).add(unit) = *(from as *const U).add(unit) };
         }
     }
-    // SAFETY: the caller gives two whole elements.
+    // SAFETY: the caller gives two whole components.
     unsafe {
         match align {
             8.. => units::<u64>(from, to, size),
@@ -69,26 +75,46 @@ pub unsafe fn copy_element(from: u64, to: u64, size: u64, align: u64) {
 }
 
 #[kernel]
-pub fn copy_boxes(point: Index, boxes: &[BoxCopy], from: u64, to: u64, size: u64, align: u64) {
+pub fn copy_boxes(
+    point: Index,
+    component: u64,
+    boxes: &[BoxCopy],
+    from: u64,
+    to: u64,
+    size: u64,
+    align: u64,
+) {
     let part = BoxCopy::find(boxes, point.get() as u64);
-    let [source, target] = part.offsets(part.position(point.get() as u64));
+    let [source, target] = part.offsets(part.position(point.get() as u64), component);
     // SAFETY: the schedule made the boxes for the memory at these two addresses.
     unsafe { copy_element(from.wrapping_add(source), to.wrapping_add(target), size, align) }
 }
 
 /// Copies the points in `list` into `runs`, each of which takes consecutive ones from its `first` on.
+/// There they lie as whole elements of `whole` bytes.
 #[kernel]
-pub fn copy_listed(point: Index, list: &[u32], runs: &[BoxCopy], from: u64, size: u64, align: u64) {
+pub fn copy_listed(
+    point: Index,
+    component: u64,
+    list: &[u32],
+    runs: &[BoxCopy],
+    from: u64,
+    gap: u64,
+    whole: u64,
+    size: u64,
+    align: u64,
+) {
     let (source, point) = (u64::from(list[point.get() as usize]), point.get() as u64);
     let run = BoxCopy::find(runs, point);
-    let target = run.to as u64 + (point - run.first) * size;
+    let target = run.to as u64 + (point - run.first) * whole + component * size;
     // SAFETY: the list holds points of the field at `from`, and each run has room for its own.
-    unsafe { copy_element(from + source * size, target, size, align) }
+    unsafe { copy_element(from + component * gap + source * size, target, size, align) }
 }
 
+/// Copies `len` values for each component.
 #[kernel]
-pub fn copy_run(point: Index, from: u64, to: u64, size: u64, align: u64) {
-    let offset = point.get() as u64 * size;
+pub fn copy_run(point: Index, component: u64, from: u64, to: u64, len: u64, size: u64, align: u64) {
+    let offset = (component * len + point.get() as u64) * size;
     // SAFETY: both addresses start as many elements as there are points.
     unsafe { copy_element(from + offset, to + offset, size, align) }
 }

@@ -3,7 +3,7 @@
 //! Between cycles x is the best iterate so far, the *held* one. A cycle that starts from a worse
 //! iterate finds the difference in its correction, so keeping the best takes no field.
 
-use kernweave_device::{Float, Pod, Zeroable, kernel};
+use kernweave_device::{Float, Pod, Zeroable, helper, kernel};
 
 use super::solvers::{Dip, Limits, Progress, code, power_of_two};
 
@@ -318,7 +318,7 @@ impl Standing {
 }
 
 /// The factor by which a scaled cycle must reduce its own residual.
-#[inline(always)]
+#[helper]
 fn scaled_aim<T: Float>(standing: &Standing, goal: Goal, rows: &Rows, outcome: Outcome) -> f64 {
     let Outcome { now, tolerance, .. } = outcome;
     let excess = match goal.weighs_rows != 0 {

@@ -1,6 +1,10 @@
 //! GPU kernels as plain Rust functions: fused, spread over devices and MPI ranks, with the same
 //! bits everywhere.
 
+// The benchmarks include code of the examples, which names this crate.
+#[cfg(feature = "cli")]
+extern crate self as kernweave;
+
 mod api;
 mod backend;
 #[cfg(feature = "capi")]
@@ -20,12 +24,13 @@ pub use api::field::*;
 pub use api::lines::launch_along;
 pub use api::ranks::*;
 pub use api::raw::*;
+pub use backend::device::Usage;
 pub use engine::check::Check;
 pub use engine::schedule::Plan;
 pub use engine::store::{Digest, Transport};
 pub use error::{Error, Result};
 pub use files::fields::{Checkpoint, Saved, Series, Snapshot};
-pub use kernweave_device::{Float, Max, Min, Near, Number, Sum};
+pub use kernweave_device::{Components, Float, Floats, Max, Min, Near, Number, Sum};
 pub use numerics::integrator::{Integrator, Scheme};
 pub use numerics::multigrid::*;
 pub use numerics::solvers::*;
@@ -37,6 +42,8 @@ pub use numerics::tridiagonal::{Tridiagonal, solve_tridiagonal};
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/arrays.md")]
+    mod arrays {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
     #[doc = include_str!("../docs/flow.md")]

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 use std::panic::Location;
 
-use kernweave_device::Float;
+use kernweave_device::{Float, Floats};
 
 use crate::api::field::{Field, Outcome, Scalar, State, launch};
 use crate::engine::store::{Need, Storage};
@@ -36,7 +36,8 @@ impl Scheme {
     }
 }
 
-/// A [`Scheme`] with the memory for its stages, for a state of `N` fields.
+/// A [`Scheme`] with the memory for its stages, for a state of `N` fields of floats or of arrays
+/// of them.
 pub struct Integrator<T, const N: usize = 1> {
     scheme: Scheme,
     stages: Vec<[Field<T>; N]>,
@@ -51,12 +52,12 @@ struct SlopeName(String);
 impl SlopeName {
     /// Each stage gets new zeros, which cost nothing if the right-hand side overwrites them.
     #[track_caller]
-    fn slope_of<T: Float>(&self, field: &Field<T>) -> Field<T> {
+    fn slope_of<T: Floats>(&self, field: &Field<T>) -> Field<T> {
         field.scratch_for_changes().named(&self.0)
     }
 }
 
-impl<T: Float, const N: usize> Integrator<T, N> {
+impl<T: Floats, const N: usize> Integrator<T, N> {
     /// Allocates the stages for a state like this one, or none of them if they do not all fit.
     #[track_caller]
     pub fn new(scheme: Scheme, state: [&Field<T>; N]) -> Result<Self> {
@@ -92,24 +93,29 @@ impl<T: Float, const N: usize> Integrator<T, N> {
     pub fn step<O: Outcome>(
         &mut self,
         mut state: [&mut Field<T>; N],
-        t: &mut Scalar<T>,
-        dt: &Scalar<T>,
-        mut rhs: impl FnMut([&mut Field<T>; N], [&Field<T>; N], &Scalar<T>) -> O,
+        t: &mut Scalar<T::Number>,
+        dt: &Scalar<T::Number>,
+        mut rhs: impl FnMut([&mut Field<T>; N], [&Field<T>; N], &Scalar<T::Number>) -> O,
     ) -> Result<()> {
-        for (y, u) in self.stages.iter_mut().flat_map(|stage| stage.iter_mut().zip(&state)) {
-            y.take_boundaries(u.boundaries.clone());
+        for stage in &mut self.stages {
+            let pairs: [_; N] = from_fn(|n| [state[n].cell().clone(), stage[n].cell().clone()]);
+            stage.iter_mut().zip(&state).for_each(|(y, u)| y.take_boundaries_of(u, &pairs));
         }
         let mut k: [_; N] = from_fn(|n| self.names[n].slope_of(state[n]));
-        let mut start = Scalar::unset(t.runtime());
-        let (half, third) = (T::of(0.5), T::of(1.0 / 3.0));
-        let first = if self.scheme == Scheme::Rk4 { half } else { T::ONE };
+        let mut start = Scalar::<T::Number>::unset(t.runtime());
+        let (half, third) = (T::Number::of(0.5), T::Number::of(1.0 / 3.0));
+        let first = if self.scheme == Scheme::Rk4 { half } else { T::Number::ONE };
 
         rhs(k.each_mut(), state.each_ref().map(|u| &**u), t).into_result()?;
         for n in 0..N {
-            launch(EulerStage, &mut self.stages[0][n], (&*state[n], &k[n], first, dt));
+            launch(
+                EulerStage,
+                self.stages[0][n].each_mut(),
+                (state[n].each(), k[n].each(), first, dt),
+            );
         }
         start.set(&*t);
-        let mut slopes = |k: &mut [Field<T>; N], y: &[Field<T>; N], fraction: T| {
+        let mut slopes = |k: &mut [Field<T>; N], y: &[Field<T>; N], fraction: T::Number| {
             *k = from_fn(|n| self.names[n].slope_of(&y[n]));
             launch(StageTime, &mut *t, (&start, fraction, dt));
             rhs(k.each_mut(), y.each_ref(), t).into_result()
@@ -121,32 +127,55 @@ impl<T: Float, const N: usize> Integrator<T, N> {
                 }
             }
             [y1, y2] => {
-                slopes(&mut k, y1, T::ONE)?;
+                slopes(&mut k, y1, T::Number::ONE)?;
                 for n in 0..N {
-                    launch(ConvexStage, &mut y2[n], (&*state[n], &y1[n], &k[n], T::of(0.25), dt));
+                    launch(
+                        ConvexStage,
+                        y2[n].each_mut(),
+                        (state[n].each(), y1[n].each(), k[n].each(), T::Number::of(0.25), dt),
+                    );
                 }
                 slopes(&mut k, y2, half)?;
                 for n in 0..N {
-                    launch(ConvexEnd, (), (&mut *state[n], &y2[n], &k[n], third + third, dt));
+                    launch(
+                        ConvexEnd,
+                        (),
+                        (state[n].each_mut(), y2[n].each(), k[n].each(), third + third, dt),
+                    );
                 }
             }
             [y1, y2, y3] => {
                 slopes(&mut k, y1, half)?;
                 for n in 0..N {
-                    launch(EulerStage, &mut y2[n], (&*state[n], &k[n], half, dt));
+                    launch(EulerStage, y2[n].each_mut(), (state[n].each(), k[n].each(), half, dt));
                 }
                 slopes(&mut k, y2, half)?;
                 for n in 0..N {
-                    launch(EulerStage, &mut y3[n], (&*state[n], &k[n], T::ONE, dt));
+                    launch(
+                        EulerStage,
+                        y3[n].each_mut(),
+                        (state[n].each(), k[n].each(), T::Number::ONE, dt),
+                    );
                 }
-                slopes(&mut k, y3, T::ONE)?;
+                slopes(&mut k, y3, T::Number::ONE)?;
                 for n in 0..N {
-                    launch(ClassicalEnd, (), (&mut *state[n], &y1[n], &y2[n], &y3[n], &k[n], dt));
+                    launch(
+                        ClassicalEnd,
+                        (),
+                        (
+                            state[n].each_mut(),
+                            y1[n].each(),
+                            y2[n].each(),
+                            y3[n].each(),
+                            k[n].each(),
+                            dt,
+                        ),
+                    );
                 }
             }
             _ => unreachable!("a scheme keeps one to three stages"),
         }
-        launch(StageTime, t, (&start, T::ONE, dt));
+        launch(StageTime, t, (&start, T::Number::ONE, dt));
         Ok(())
     }
 }

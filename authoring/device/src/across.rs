@@ -4,7 +4,8 @@ use core::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::abi::{Arg, Kind, Role, Words, load};
+use crate::abi::{Arg, Kind, Role, Words};
+use crate::components::{load_element, moved};
 
 /// A field on another grid, read by its own global positions.
 ///
@@ -17,8 +18,9 @@ pub struct Across<T, const D: usize, const R: usize = 1> {
     corner: *const T,
     first: [i64; D],
     extent: [u64; D],
-    /// In elements.
+    /// In points.
     strides: [u64; D],
+    gap: isize,
 }
 
 impl<T: Pod, const D: usize, const R: usize> Across<T, D, R> {
@@ -42,13 +44,14 @@ impl<T: Pod, const D: usize, const R: usize> Across<T, D, R> {
         });
         assert!(inside, "the position is beyond the reach of this `Across`");
         // SAFETY: the position is inside the box that the host described.
-        unsafe { load(self.corner.add(distance as usize)) }
+        unsafe { load_element(moved(self.corner, distance as isize), self.gap) }
     }
 }
 
 // SAFETY: it reads inside the box that its words describe, in the order of its fields.
 unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Across<T, D, R> {
     const KIND: Kind = Kind::of::<T>(Role::Across { dims: D as u8 });
+    type Element = T;
     type Held = Self;
     type Value<'a> = Self;
 
@@ -57,7 +60,8 @@ unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Across<T, D, R> {
         // SAFETY: the caller gives this kind's words.
         unsafe {
             let corner = words.word() as *const T;
-            Self { corner, first: words.value(), extent: words.value(), strides: words.value() }
+            let (first, extent, strides) = (words.value(), words.value(), words.value());
+            Self { corner, first, extent, strides, gap: words.gap::<T>() }
         }
     }
 

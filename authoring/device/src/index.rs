@@ -27,6 +27,7 @@ impl Index {
 // SAFETY: it reaches no memory. Its words are the position, and then its change from point to point.
 unsafe impl<const D: usize> Arg for Index<D> {
     const KIND: Kind = Kind::of::<[i64; D]>(Role::Index { dims: D as u8 });
+    type Element = [i64; D];
     type Held = [[i64; D]; 2];
     type Value<'a> = Self;
 

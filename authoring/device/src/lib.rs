@@ -21,9 +21,10 @@
 //! | [`Row`], [`Gather`] | this row of a sparse matrix, and a field read at its columns |
 //! | [`Across`] | a field on a grid of another resolution |
 //! | [`Line`], [`LineMut`] | a whole grid line |
+//! | [`Inside`] | in a boundary kernel, the points within the wall |
 //! | `&[T]` | a whole table, bounds-checked |
 //! | `&mut [T]` | an array of scalars, in a kernel that touches no field |
-//! | any other `Pod` value | a parameter: a constant or a scalar |
+//! | a `bool`, or any other `Pod` value | a parameter: a constant or a scalar |
 //! | [`Index`] | the global position of the point |
 //! | a returned [`Sum`], [`Max`] or [`Min`] | a reduction into a scalar |
 //!
@@ -52,8 +53,10 @@ macro_rules! for_each_axis {
 #[doc(hidden)]
 pub mod abi;
 mod across;
+mod components;
 mod float;
 mod index;
+mod inside;
 mod line;
 pub mod math;
 mod near;
@@ -67,9 +70,11 @@ mod row;
 pub use abi::Kernel;
 pub use across::Across;
 pub use bytemuck::{Pod, Zeroable};
+pub use components::{Components, Floats};
 pub use float::Float;
 pub use index::Index;
-pub use kernweave_macros::kernel;
+pub use inside::Inside;
+pub use kernweave_macros::{helper, kernel};
 pub use line::{Line, LineMut};
 pub use near::Near;
 pub use random::Random;

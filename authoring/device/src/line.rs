@@ -76,6 +76,7 @@ impl<T> IndexMut<usize> for LineMut<T> {
 // the stride from line to line.
 unsafe impl<T: Pod> Arg for Line<T> {
     const KIND: Kind = Kind::of::<T>(Role::Line);
+    type Element = T;
     type Held = [u64; 4];
     type Value<'a> = Self;
 
@@ -95,6 +96,7 @@ unsafe impl<T: Pod> Arg for Line<T> {
 // SAFETY: it writes one line, and has the words of a `Line`.
 unsafe impl<T: Pod> Arg for LineMut<T> {
     const KIND: Kind = Kind::of::<T>(Role::LineMut);
+    type Element = T;
     type Held = [u64; 4];
     type Value<'a> = Self;
 

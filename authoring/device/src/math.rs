@@ -1,8 +1,8 @@
 //! Functions that give the same bits on the CPU and the GPU.
 //!
-//! The methods of `std` with these names, and `%` on floats, do not. Inside a `#[kernel]` the macro
-//! sends `x.sin()`, `x.max(y)` and `x % y` here; a plain function that a kernel calls names them
-//! itself.
+//! The methods of `std` with these names, and `%` on floats, do not. Inside a `#[kernel]` or a
+//! `#[helper]` the macro sends `x.sin()`, `x.max(y)` and `x % y` here; any other function that a
+//! kernel calls names them itself.
 
 use crate::Float;
 
@@ -26,6 +26,18 @@ macro_rules! functions {
             fn kw_max(self, other: Self) -> Self;
             fn kw_min(self, other: Self) -> Self;
             fn kw_rem(self, other: Self) -> Self;
+            fn kw_rem_euclid(self, other: Self) -> Self;
+            fn kw_div_euclid(self, other: Self) -> Self;
+
+            #[inline(always)]
+            fn kw_sin_cos(self) -> (Self, Self) where Self: Float {
+                (sin(self), cos(self))
+            }
+
+            #[inline(always)]
+            fn kw_log(self, base: Self) -> Self where Self: Float {
+                ln(self) / ln(base)
+            }
 
             #[inline(always)]
             fn kw_powi(self, n: i32) -> Self where Self: Float {
@@ -123,26 +135,40 @@ pub fn powi<T: Float>(mut x: T, n: i32) -> T {
     if n < 0 { T::ONE / power } else { power }
 }
 
+/// The remainder that is not negative.
+#[inline(always)]
+pub fn rem_euclid<T: Float>(x: T, y: T) -> T {
+    let rest = rem(x, y);
+    if rest < T::ZERO { rest + y.abs() } else { rest }
+}
+
+/// The whole quotient that goes with [`rem_euclid`].
+#[inline(always)]
+pub fn div_euclid<T: Float>(x: T, y: T) -> T {
+    let quotient = (x / y).trunc();
+    if rem(x, y) < T::ZERO { quotient - T::ONE.copysign(y) } else { quotient }
+}
+
 macro_rules! portable {
-    ($max:path, $min:path, $rem:path: $($T:ty)*) => {$(
-        impl Portable for $T {
-            #[inline(always)]
-            fn kw_max(self, other: Self) -> Self {
-                $max(self, other)
-            }
-
-            #[inline(always)]
-            fn kw_min(self, other: Self) -> Self {
-                $min(self, other)
-            }
-
+    ($methods:tt: $($T:ty)*) => { $(portable!($T, $methods);)* };
+    ($T:ty, [$($name:ident = $function:path),*]) => {
+        impl Portable for $T {$(
             #[inline(always)]
             #[track_caller]
-            fn kw_rem(self, other: Self) -> Self {
-                $rem(self, other)
+            fn $name(self, other: Self) -> Self {
+                $function(self, other)
             }
-        }
-    )*};
+        )*}
+    };
 }
-portable!(max, min, rem: f32 f64);
-portable!(Ord::max, Ord::min, core::ops::Rem::rem: i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
+portable!(
+    [kw_max = max, kw_min = min, kw_rem = rem, kw_rem_euclid = rem_euclid, kw_div_euclid = div_euclid]:
+    f32 f64
+);
+portable!(
+    [
+        kw_max = Ord::max, kw_min = Ord::min, kw_rem = core::ops::Rem::rem,
+        kw_rem_euclid = Self::rem_euclid, kw_div_euclid = Self::div_euclid
+    ]:
+    i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize
+);

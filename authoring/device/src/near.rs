@@ -1,9 +1,12 @@
 //! The neighbours of a point on a grid.
 
+use core::hint::black_box;
+
 use bytemuck::Pod;
 
-use crate::Float;
-use crate::abi::{Arg, Kind, Role, Words, load};
+use crate::abi::{Arg, Kind, Role, Words, components_of, load};
+use crate::components::{from_components, is_split, load_component, moved};
+use crate::{Components, Float};
 
 /// The values within `R` points along each axis of a `D`-dimensional grid, corners included.
 ///
@@ -11,8 +14,52 @@ use crate::abi::{Arg, Kind, Role, Words, load};
 #[derive(Clone, Copy)]
 pub struct Near<T, const D: usize, const R: usize = 1> {
     center: *const T,
-    /// In elements. The last is 1.
+    /// In points. The last is 1.
     strides: [isize; D],
+    /// The bytes from one component to the next.
+    gap: isize,
+    /// Whether the field is one of arrays, of which this may be a component. It is a constant.
+    is_of_arrays: bool,
+    wraps: [Wrap; D],
+    /// 0, which a CPU's compiler does not know.
+    zero: u64,
+}
+
+/// Along a periodic axis that one shard holds whole, a field of arrays is read round the end, and
+/// its halo stays empty. Filling it would take a memory transaction for each component of each row.
+#[derive(Clone, Copy)]
+struct Wrap {
+    /// 0 if the halo is read.
+    period: i32,
+    position: i32,
+    /// The points of memory to the lower and the upper neighbour, which many reads share.
+    next: [isize; 2],
+}
+
+impl Wrap {
+    #[inline(always)]
+    fn new(period: i32, position: i32, stride: isize) -> Self {
+        let this = Self { period, position, next: [0; 2] };
+        Self { next: [this.round(-1) * stride, this.round(1) * stride], ..this }
+    }
+
+    /// The steps to the point that has the value of the one `steps` away.
+    #[inline(always)]
+    fn round(&self, steps: isize) -> isize {
+        let to = self.position.wrapping_add(steps as i32);
+        let before = if steps < 0 && to < 0 { self.period } else { 0 };
+        let beyond = if steps > 0 && to >= self.period { self.period } else { 0 };
+        steps + (before - beyond) as isize
+    }
+
+    #[inline(always)]
+    fn distance(&self, steps: isize, stride: isize) -> isize {
+        match steps {
+            -1 => self.next[0],
+            1 => self.next[1],
+            _ => self.round(steps) * stride,
+        }
+    }
 }
 
 impl<T: Pod, const D: usize, const R: usize> Near<T, D, R> {
@@ -30,10 +77,34 @@ impl<T: Pod, const D: usize, const R: usize> Near<T, D, R> {
         for_each_axis!(axis < D {
             let steps = offset[axis];
             assert!(steps.unsigned_abs() <= R, "the offset is beyond the radius of this `Near`");
-            distance += if axis + 1 == D { steps } else { steps * self.strides[axis] };
+            let stride = if axis + 1 == D { 1 } else { self.strides[axis] };
+            distance += match self.is_of_arrays {
+                true => self.wraps[axis].distance(steps, stride),
+                false => steps * stride,
+            };
         });
-        // SAFETY: the field's halo is at least `R` wide.
-        unsafe { load(self.center.offset(distance)) }
+        let first = moved(self.center, distance);
+        // SAFETY: the field's halo is at least `R` wide, or the distance leads to the point's image.
+        unsafe {
+            if is_split!(T) {
+                from_components(
+                    #[inline(always)]
+                    |n| self.component_at(first.cast(), distance, n as isize * self.gap),
+                )
+            } else {
+                load(first)
+            }
+        }
+    }
+
+    /// On a CPU, LLVM would merge the loads of `if a { f.at(x)[p] } else { f.at(y)[q] }` into one,
+    /// and vectorise that as a gather, which is many times slower than two masked loads. It does
+    /// not, if each value passes through an operation with an operand of its own.
+    #[inline(always)]
+    unsafe fn component_at(&self, first: *const u8, distance: isize, offset: isize) -> u64 {
+        // SAFETY: the caller gives a component of a point.
+        let value = unsafe { load_component::<T>(first.wrapping_offset(offset)) };
+        value ^ (self.zero & (distance + offset) as u64)
     }
 
     /// The value `steps` points along one axis. Panics if that is beyond the radius.
@@ -46,6 +117,25 @@ impl<T: Pod, const D: usize, const R: usize> Near<T, D, R> {
             offset[each] = if each == axis { steps } else { 0 };
         });
         self.at(offset)
+    }
+}
+
+impl<T: Components, const N: usize, const D: usize, const R: usize> Near<[T; N], D, R> {
+    /// The neighbours' values of one component. Panics if there is no such component.
+    #[inline(always)]
+    #[track_caller]
+    pub fn component(&self, number: usize) -> Near<T, D, R> {
+        assert!(number < N, "the array has no such component");
+        let Self { center, strides, gap, is_of_arrays, wraps, zero } = *self;
+        let offset = (number * components_of::<T>()) as isize * gap;
+        Near {
+            center: center.wrapping_byte_offset(offset).cast(),
+            strides,
+            gap,
+            is_of_arrays,
+            wraps,
+            zero,
+        }
     }
 }
 
@@ -64,19 +154,24 @@ impl<T: Float, const D: usize, const R: usize> Near<T, D, R> {
 }
 
 // SAFETY: it reads within its radius. Its words are the centre's address and a stride for each axis
-// but the last.
+// but the last. Arrays add their gap, and the period and the position on each axis.
 unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Near<T, D, R> {
     const KIND: Kind = {
         assert!(D >= 1 && D <= 3, "a grid has 1, 2 or 3 dimensions");
         assert!(R >= 1 && R <= 255, "a radius is between 1 and 255");
         Kind::of::<T>(Role::Near { dims: D as u8, radius: R as u8 })
     };
-    type Held = Self;
+    type Element = T;
+    /// With the position of the first point on the last axis.
+    type Held = (Self, i32);
     type Value<'a> = Self;
 
     #[inline(always)]
-    unsafe fn hold(words: &mut Words) -> Self {
+    unsafe fn hold(words: &mut Words) -> Self::Held {
         let mut strides = [1; D];
+        let mut wraps = [Wrap::new(0, 0, 0); D];
+        let is_of_arrays = is_split!(T);
+        let zero = if is_of_arrays && !cfg!(target_arch = "nvptx64") { black_box(0) } else { 0 };
         // SAFETY: the caller gives this kind's words.
         unsafe {
             let center = words.word() as *const T;
@@ -86,12 +181,29 @@ unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Near<T, D, R> {
             if D > 2 {
                 strides[1] = words.word() as isize;
             }
-            Self { center, strides }
+            let gap = words.gap::<T>();
+            if is_split!(T) {
+                for_each_axis!(axis < D {
+                    wraps[axis] = Wrap::new(words.word() as i32, words.word() as i32, strides[axis]);
+                });
+            }
+            (Self { center, strides, gap, is_of_arrays, wraps, zero }, wraps[D - 1].position)
         }
     }
 
     #[inline(always)]
-    unsafe fn value(held: &mut Self, i: usize) -> Self {
-        Self { center: held.center.wrapping_add(i), ..*held }
+    fn begin((this, first): &mut Self::Held, i: usize) -> usize {
+        let (period, position) = (this.wraps[D - 1].period, first.wrapping_add(i as i32));
+        this.wraps[D - 1] = Wrap::new(period, position, 1);
+        match period - position - R as i32 {
+            _ if period == 0 => usize::MAX,
+            inner @ 1.. if position >= R as i32 => inner as usize,
+            _ => 1,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn value((this, _): &mut Self::Held, i: usize) -> Self {
+        Self { center: moved(this.center, i as isize), ..*this }
     }
 }

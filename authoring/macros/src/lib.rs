@@ -1,7 +1,10 @@
-//! The `#[kernel]` attribute. Use it through `kernweave-device`.
+//! The attributes `#[kernel]` and `#[helper]`. Use them through `kernweave-device`.
 
+mod helper;
+mod instances;
 mod portable;
 mod signature;
+mod unroll;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -10,27 +13,62 @@ use heck::ToUpperCamelCase;
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Error, ItemFn, Result, parse_quote};
+use syn::visit_mut::VisitMut;
+use syn::{Error, GenericParam, Item, ItemFn, Result, parse_quote};
 
+use helper::Helpers;
+use instances::Instance;
 use signature::Signature;
 
 /// Makes a function of one point a kernel, for the CPU and the GPU.
 ///
 /// The function stays callable, and a unit struct with its name in upper camel case stands for it
-/// in `launch`. It may be generic over one `T: Float`. In its body, `x % y`, `x.max(y)`, `x.min(y)`
-/// and methods such as `x.sin()` go to `kernweave_device::math`; call a method of the same name on
-/// another type by its path, as in `Complex::sin(z)`.
+/// in `launch`. It may be generic over one `T: Float`, and over constants whose values are listed:
+/// `#[kernel(D = [2, 3])] fn step<const D: usize>` is launched as `Step::<3>`. Its body is rewritten
+/// like that of a [`macro@helper`].
 #[proc_macro_attribute]
 pub fn kernel(
     options: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let original = TokenStream::from(item.clone());
-    let expanded = syn::parse(item).and_then(|function| expand(options.into(), function));
-    // Keeping the function spares the user a second error at each of its callers.
-    expanded
-        .unwrap_or_else(|error| [error.into_compile_error(), original].into_iter().collect())
-        .into()
+    let expanded = syn::parse(item.clone()).and_then(|function| expand(options.into(), function));
+    or_with_error(expanded, item)
+}
+
+/// Marks a function that kernels call, or all functions of an `impl`, a trait or an inline `mod`.
+///
+/// In their bodies `x % y`, `x.max(y)`, `x.min(y)` and methods such as `x.sin()` go to
+/// `kernweave_device::math`, which gives the same bits on all devices. Call a method of the same
+/// name on another type by its path, as in `Complex::sin(z)`. A `for` over at most 64 values whose
+/// bounds are literals or constants is unrolled, and the functions are inlined.
+#[proc_macro_attribute]
+pub fn helper(
+    options: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let expanded = syn::parse(item.clone()).and_then(|mut item: Item| {
+        if !options.is_empty() {
+            return Err(Error::new_spanned(
+                TokenStream::from(options),
+                "#[helper] takes no options",
+            ));
+        } else if !matches!(item, Item::Fn(_) | Item::Impl(_) | Item::Trait(_) | Item::Mod(_)) {
+            let cause = "#[helper] marks a function, an `impl`, a trait or an inline `mod`";
+            return Err(Error::new_spanned(item, cause));
+        }
+        Helpers.visit_item_mut(&mut item);
+        Ok(quote!(#item))
+    });
+    or_with_error(expanded, item)
+}
+
+/// Keeping the item spares the user a second error at each of its callers.
+fn or_with_error(
+    expanded: Result<TokenStream>,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let kept = |error: Error| [error.into_compile_error(), item.into()].into_iter().collect();
+    expanded.unwrap_or_else(kept).into()
 }
 
 /// This crate's folder as a string, for the build script of `kernweave-device`.
@@ -42,14 +80,10 @@ pub fn folder(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
 }
 
 fn expand(options: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
-    if !options.is_empty() {
-        return Err(Error::new_spanned(options, "#[kernel] takes no options"));
-    }
-    let Signature { float, args, outputs, is_tuple } = Signature::of(&function.sig)?;
-    portable::rewrite(&mut function.block);
-    if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
-        function.attrs.push(parse_quote!(#[inline(always)]));
-    }
+    let Signature { float, constants, args, outputs, bounds, is_tuple } =
+        Signature::of(&function.sig)?;
+    let instances = instances::of(float.as_ref(), &constants, options)?;
+    Helpers.visit_item_fn_mut(&mut function);
     function.attrs.push(parse_quote!(#[allow(clippy::too_many_arguments)]));
 
     let (ident, visibility) = (&function.sig.ident, &function.vis);
@@ -60,27 +94,40 @@ fn expand(options: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
     let symbol = symbol(&name, ident.span().unwrap());
     let abi = quote!(::kernweave_device::abi);
 
-    let (generics, float_type, turbofish, instances) = match &float {
-        Some(float) => (
-            quote!(<#float: ::kernweave_device::Float>),
-            quote!(#float),
-            quote!(::<#float>),
-            vec![(format!("{symbol}_f32"), quote!(f32)), (format!("{symbol}_f64"), quote!(f64))],
-        ),
-        None => (quote!(), quote!(()), quote!(), vec![(symbol, quote!(()))]),
-    };
-    let fragments: Vec<_> = instances.iter().map(|(symbol, _)| fragment(symbol)).collect();
-    let ptx = match &fragments[..] {
-        [single, double] => quote!(if size_of::<#float_type>() == 4 { #single } else { #double }),
-        only => quote!(#(#only)*),
-    };
-    let exports = instances.iter().map(|(symbol, float)| {
+    let float_type = float.as_ref().map_or(quote!(()), |float| quote!(#float));
+    let float = float.iter();
+    let generics = quote!(<#(#float: ::kernweave_device::Float,)* #(#constants),*>);
+    let constant_names = Vec::from_iter(constants.iter().map(|constant| &constant.ident));
+    let parameters = function.sig.generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(float) => Some(&float.ident),
+        GenericParam::Const(constant) => Some(&constant.ident),
+        GenericParam::Lifetime(_) => None,
+    });
+    let turbofish = quote!(::<#(#parameters),*>);
+
+    let conditions = instances.iter().map(|instance| &instance.condition);
+    let fragments = instances.iter().map(|one| fragment(&format!("{symbol}{}", one.suffix)));
+    let advice =
+        format!("`{name}` is launched with a constant that its #[kernel(..)] does not list");
+    let unlisted = quote_spanned!(ident.span()=> panic!(#advice));
+    let ptx = quote!(#(if #conditions { #fragments } else)* { #unlisted });
+    let exports = instances.iter().map(|Instance { suffix, float, constants, .. }| {
+        let symbol = format!("{symbol}{suffix}");
+        let kernel =
+            quote_spanned!(ident.span()=> <#marker<#({ #constants }),*> as #abi::Kernel<#float>>);
+        // Its limits are then checked at the user's line, and without a launch.
+        let kinds = quote_spanned! {ident.span()=>
+            #[allow(unused_braces)]
+            const _: [&[#abi::Kind]; 2] =
+                [<#kernel::Args as #abi::Args>::KINDS, <#kernel::Outputs as #abi::Outputs>::KINDS];
+        };
         quote! {
+            #kinds
             #[cfg(target_arch = "nvptx64")]
             const _: () = {
                 #[unsafe(export_name = #symbol)]
                 unsafe extern "C" fn export() {
-                    unsafe { #abi::run::<#marker, #float>() }
+                    unsafe { #abi::run::<#marker<#({ #constants }),*>, #float>() }
                 }
             };
         }
@@ -93,14 +140,20 @@ fn expand(options: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
     Ok(quote! {
         #function
 
+        #[allow(unused, clippy::all)]
+        const _: () = {
+            fn signature #generics() where #(#bounds,)* {}
+        };
+
         #[doc = #doc]
         #[derive(Clone, Copy, Debug)]
-        #visibility struct #marker;
+        #visibility struct #marker<#(#constants),*>;
 
         #[automatically_derived]
-        unsafe impl #generics #abi::Kernel<#float_type> for #marker {
+        unsafe impl #generics #abi::Kernel<#float_type> for #marker<#(#constant_names),*> {
             type Args = (#(#args,)*);
             type Outputs = (#(#outputs,)*);
+            #[allow(unused_parens, clippy::all)]
             const SOURCE: #abi::Source =
                 #abi::Source { name: #name, file: file!(), line: #line, ptx: #ptx, raw: #raw };
 

@@ -3,18 +3,20 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, GenericParam, Result, ReturnType, Type};
+use syn::{ConstParam, Error, FnArg, GenericParam, Result, ReturnType, Type};
 
 const MAX_ITEMS: usize = 16;
-/// Arguments whose type is its own kind.
-const VIEWS: [&str; 7] = ["Near", "Across", "Line", "LineMut", "Row", "Gather", "Index"];
-const REDUCTIONS: [&str; 3] = ["Sum", "Max", "Min"];
+/// Known by name only so that a mistake with one gets a message of its own.
+const VIEWS: [&str; 8] = ["Near", "Across", "Inside", "Line", "LineMut", "Row", "Gather", "Index"];
 
 pub(crate) struct Signature {
     /// The type parameter, if there is one.
     pub float: Option<Ident>,
+    pub constants: Vec<ConstParam>,
     pub args: Vec<TokenStream>,
     pub outputs: Vec<TokenStream>,
+    /// The traits that the compiler needs to find kinds. As bounds they give their own messages.
+    pub bounds: Vec<TokenStream>,
     /// Whether the function returns a tuple, or nothing.
     pub is_tuple: bool,
 }
@@ -25,18 +27,39 @@ impl Signature {
             return refuse(word, "a kernel cannot be async");
         }
         let raw = signature.unsafety.is_some();
-        let float = match &signature.generics.params.iter().collect::<Vec<_>>()[..] {
-            [] => None,
-            [GenericParam::Type(float)] => Some(float.ident.clone()),
-            _ => {
-                return refuse(
-                    &signature.generics,
-                    "a kernel is generic over one `T: Float` at most",
-                );
+        let (mut float, mut constants) = (None, Vec::new());
+        for parameter in &signature.generics.params {
+            match parameter {
+                GenericParam::Const(constant) => constants.push(constant.clone()),
+                GenericParam::Type(first) if float.is_none() => float = Some(first.ident.clone()),
+                GenericParam::Type(_) => {
+                    return refuse(parameter, "a kernel is generic over one `T: Float` at most");
+                }
+                GenericParam::Lifetime(_) => {
+                    return refuse(parameter, "a kernel has no named lifetimes; leave them out");
+                }
             }
+        }
+        // The compiler finds the kind of a value, and so sees through an alias. It could not do that
+        // for `T`, while a launch has yet to infer it.
+        let is_float = |written: &Type| match (bare(written), &float) {
+            (Type::Path(path), Some(float)) => path.path.is_ident(float),
+            _ => false,
+        };
+        let mut bounds = Vec::new();
+        let mut kind_of = |name: &str, by: &str, written: &Type| {
+            if is_float(written) {
+                return kind(name, written);
+            }
+            let by = Ident::new(by, written.span());
+            let by = quote_spanned!(written.span()=> ::kernweave_device::abi::#by);
+            bounds.push(quote_spanned!(written.span()=> #written: #by));
+            quote_spanned!(written.span()=> <#written as #by>::Kind)
         };
         let args = signature.inputs.iter().map(|input| match input {
-            FnArg::Typed(input) => argument(&input.ty, raw),
+            FnArg::Typed(input) => {
+                argument(&input.ty, raw, |value| kind_of("Param", "Taken", value))
+            }
             FnArg::Receiver(_) => refuse(input, "a kernel is a free function"),
         });
         let args = args.collect::<Result<Vec<_>>>()?;
@@ -58,15 +81,17 @@ impl Signature {
                 "a kernel has at most 16 arguments and 16 results; put parameters in a struct";
             return refuse(&signature.ident, cause);
         }
-        let outputs = results.into_iter().map(|result| match is_named(result, &REDUCTIONS) {
-            true => result.to_token_stream(),
-            false => kind("Write", result),
-        });
-        Ok(Self { float, args, outputs: outputs.collect(), is_tuple })
+        let outputs =
+            results.into_iter().map(|result| kind_of("Write", "Returned", result)).collect();
+        Ok(Self { float, constants, args, outputs, bounds, is_tuple })
     }
 }
 
-fn argument(written: &Type, raw: bool) -> Result<TokenStream> {
+fn argument(
+    written: &Type,
+    raw: bool,
+    by_value: impl FnOnce(&Type) -> TokenStream,
+) -> Result<TokenStream> {
     let no_points = "a raw kernel has no point; take a field as `*const T` or `*mut T`";
     match bare(written) {
         Type::Reference(reference) => match (bare(&reference.elem), reference.mutability) {
@@ -83,9 +108,8 @@ fn argument(written: &Type, raw: bool) -> Result<TokenStream> {
         Type::Ptr(pointer) if pointer.mutability.is_some() => Ok(kind("AddressMut", &pointer.elem)),
         Type::Ptr(pointer) => Ok(kind("Address", &pointer.elem)),
         view if is_named(view, &VIEWS) && raw => refuse(written, no_points),
-        view if is_named(view, &VIEWS) => Ok(view.to_token_stream()),
         Type::ImplTrait(_) => refuse(written, "a kernel is generic over one `T: Float` at most"),
-        value => Ok(kind("Param", value)),
+        value => Ok(by_value(value)),
     }
 }
 

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use bytemuck::Pod;
+use kernweave_device::Components;
 
 use super::loan::{Array, Ghosts, Loan};
 use crate::backend::comm::Call;
@@ -31,7 +32,14 @@ impl<T> Borrowed<'_, T> {
     /// the GPU's primary context, as that of the CUDA runtime does, and needs the `cuda` feature.
     /// A null or misaligned pointer is an error of [`Scope::field`].
     pub unsafe fn from_raw(first: *mut T, len: usize) -> Self {
-        let array = Array { address: first as u64, len, ghosts: Ghosts::Even(0), shape: None };
+        let array = Array {
+            address: first as u64,
+            len,
+            size: size_of::<T>(),
+            ghosts: Ghosts::Even(0),
+            shape: None,
+            components_first: false,
+        };
         Self { array, values: PhantomData }
     }
 
@@ -46,6 +54,22 @@ impl<T> Borrowed<'_, T> {
     pub fn padded<const D: usize>(mut self, before: [usize; D], after: [usize; D]) -> Self {
         self.array.ghosts = Ghosts::ByAxis(before.into_iter().zip(after).map(Into::into).collect());
         self
+    }
+}
+
+impl<'a, T: Components> Borrowed<'a, T> {
+    /// Says that the array holds `N` whole blocks in turn, one for each component: `f[N][nz][ny][nx]`
+    /// in C, or `f(nx, ny, nz, N)` in Fortran. Kernels work in such an array itself.
+    pub fn components_first<const N: usize>(self) -> Borrowed<'a, [T; N]> {
+        const { assert!(size_of::<T>() == align_of::<T>(), "the array must be one of numbers") };
+        Borrowed { array: Array { components_first: true, ..self.array }, values: PhantomData }
+    }
+
+    /// Says that the `N` components of each point lie side by side: `f[nz][ny][nx][N]` in C, or
+    /// `f(N, nx, ny, nz)` in Fortran. A slice of `[T; N]` needs no such word. Kernels work in a copy
+    /// by component, which is made once in a scope.
+    pub fn components_last<const N: usize>(self) -> Borrowed<'a, [T; N]> {
+        Borrowed { array: self.array, values: PhantomData }
     }
 }
 

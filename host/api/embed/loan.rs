@@ -9,13 +9,17 @@ use rustc_hash::FxBuildHasher;
 use super::memory::{self, Place};
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Space, Span};
+use crate::engine::schedule::copy_now;
 use crate::engine::store::{Cuboid, FieldCell, MOST_POINTS, Need, Part, Storage, Tenure};
 use crate::{Error, Layout, Result};
 
 /// An array as the application describes it.
 pub(super) struct Array {
     pub address: u64,
+    /// In values of `size` bytes, each of which is an element or a component.
     pub len: usize,
+    pub size: usize,
+    pub components_first: bool,
     pub ghosts: Ghosts,
     /// The extents, if the array knows them.
     pub shape: Option<Vec<usize>>,
@@ -39,6 +43,8 @@ struct Frame {
     /// The thinnest padding.
     pad: i64,
     place: Place,
+    /// The blocks that it holds one after another: 1, or one for each component.
+    blocks: usize,
 }
 
 impl Frame {
@@ -62,9 +68,13 @@ impl Frame {
         let padded = |(points, ghosts): (&usize, &[usize; 2])| {
             points.saturating_add(ghosts[0]).saturating_add(ghosts[1])
         };
-        let shape = Vec::from_iter(points.iter().zip(&ghosts).map(padded));
+        let mut shape = Vec::from_iter(points.iter().zip(&ghosts).map(padded));
+        let values = width.size / array.size.max(1);
+        if values > 1 {
+            shape.insert(if array.components_first { 0 } else { shape.len() }, values);
+        }
         let needed = shape.iter().fold(1_usize, |all, &extent| all.saturating_mul(extent));
-        let end = address.checked_add(needed.saturating_mul(width.size) as u64);
+        let end = address.checked_add(needed.saturating_mul(array.size) as u64);
         let fits = len == needed && array.shape.as_ref().is_none_or(|given| *given == shape);
         let Some(end) = end.filter(|_| fits) else {
             let given =
@@ -82,11 +92,14 @@ impl Frame {
             outer =
                 outer.with(axis, block.lo[axis] - *before as i64, block.hi[axis] + *after as i64);
         }
-        let ([_, rows, row], size) = (outer.extents(), width.size as i64);
+        let blocks = if array.components_first { values } else { 1 };
+        let ([_, rows, row], size) = (outer.extents(), (width.size / blocks) as i64);
+        let gap = if blocks > 1 { outer.points() as i64 * size } else { width.align as i64 };
         Ok(Self {
             block,
             outer,
-            part: Part::new(None, address, outer.lo, [rows * row * size, row * size, size]),
+            part: Part::new(None, address, outer.lo, [rows * row * size, row * size, size], gap),
+            blocks,
             bytes: address..end,
             pad: ghosts.into_iter().flatten().min().expect("there is an axis") as i64,
             place: memory::locate(layout.runtime.machine(), address, call.site)?,
@@ -98,10 +111,30 @@ impl Frame {
         self.outer.with(axis, points.lo[axis] - pad, points.hi[axis] + pad)
     }
 
-    /// The size of consecutive points.
+    /// The size of consecutive points in one block.
     fn size_of(&self, run: &Cuboid) -> u64 {
         run.points() * self.part.strides[2] as u64
     }
+
+    /// Copies a run of points, which must be consecutive and valid at both ends.
+    unsafe fn copy(&self, gpu: Place, run: Cuboid, ends: [&Part; 2]) -> Result<()> {
+        (0..self.blocks).try_for_each(|block| {
+            let [from, to] = ends.map(|end| end.address_of(run.lo, block));
+            // SAFETY: the caller's promise.
+            unsafe { memory::copy(gpu, Span { from, to, bytes: self.size_of(&run) as usize }) }
+        })
+    }
+}
+
+/// What each rank tells the others of its array.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Terms {
+    strides: [i64; 3],
+    gap: i64,
+    components_first: bool,
+    pad: i64,
+    /// The bytes that each of its shards copies.
+    sizes: Vec<u64>,
 }
 
 /// A field's hold on an array, which ends when this is dropped.
@@ -109,6 +142,10 @@ pub(super) struct Loan {
     layout: Layout,
     field: Rc<FieldCell>,
     frame: Frame,
+    /// The array as each shard reaches it. That is the field's own storage, unless the array keeps
+    /// together the components that a field splits.
+    reached: Rc<Storage>,
+    call: Call,
 }
 
 impl Loan {
@@ -151,9 +188,23 @@ impl Loan {
                 .then(|| frame.layers(partition.axes()[0], &points, frame.pad))
         };
         let copies = Vec::from_iter(machine.local.clone().enumerate().map(copied));
-        let sizes = Vec::from_iter(copies.iter().map(|it| it.map_or(0, |it| frame.size_of(&it))));
-        let all = machine.comm.all_gather(call, &(frame.part.strides, frame.pad, sizes))?;
-        let bytes = all.iter().flat_map(|(.., sizes)| sizes).copied().collect();
+        let sizes = Vec::from_iter(
+            copies.iter().map(|it| it.map_or(0, |it| frame.size_of(&it) * frame.blocks as u64)),
+        );
+        let all = machine.comm.all_gather(
+            call,
+            &Terms {
+                strides: frame.part.strides,
+                gap: frame.part.gap,
+                components_first: array.components_first,
+                pad: frame.pad,
+                sizes,
+            },
+        )?;
+        if all.iter().any(|rank| rank.components_first != array.components_first) {
+            return Err(Error::statement(call.site, "only some ranks have their components first"));
+        }
+        let bytes = all.iter().flat_map(|rank| &rank.sizes).copied().collect();
         let need = Need { name: format!("a copy of {}", field.label()), bytes };
         let reservation = layout
             .runtime
@@ -162,30 +213,57 @@ impl Loan {
         let part = |(local, layers): (usize, &Option<Cuboid>)| {
             let (strides, device) = (frame.part.strides, &machine.devices[local]);
             let Some(layers) = layers else {
-                return Ok(Part::new(None, frame.bytes.start, frame.outer.lo, strides));
+                return Ok(frame.part.view());
             };
-            let buffer = Buffer::zeros(device, Space::Own, frame.size_of(layers) as usize)?;
-            let (from, to, bytes) =
-                (frame.part.address(layers.lo), buffer.address(), buffer.bytes());
+            let bytes = frame.size_of(layers) as usize;
+            let buffer = Buffer::zeros(device, Space::Own, bytes * frame.blocks)?;
+            let gap = if frame.blocks > 1 { bytes as i64 } else { frame.part.gap };
+            let address = buffer.address();
+            let part = Part::new(Some(buffer), address, layers.lo, strides, gap);
             machine.drain(call)?;
             let gpu = memory::place_of_shard(machine, local).or(frame.place);
             // SAFETY: the layers lie within the array, and the buffer has been cleared.
-            unsafe { memory::copy(gpu, Span { from, to, bytes })? };
-            Ok(Part::new(Some(buffer), to, layers.lo, strides))
+            unsafe { frame.copy(gpu, *layers, [&frame.part, &part]).map(|()| part) }
         };
         let parts = copies.iter().enumerate().map(part).collect::<Result<_>>();
         let parts = parts.inspect_err(|error| machine.comm.fail(error))?;
-        let pad = all.iter().map(|(_, pad, _)| *pad).min().expect("there is a rank");
-        let geometry = FxBuildHasher.hash_one(Vec::from_iter(all.iter().map(|it| it.0)));
-        field.storage.replace(Some(Rc::new(Storage::borrowing(
-            parts,
-            field.element.width,
-            pad,
-            geometry,
-            reservation,
-        ))));
+        let pad = all.iter().map(|rank| rank.pad).min().expect("there is a rank");
+        let geometry =
+            FxBuildHasher.hash_one(Vec::from_iter(all.iter().map(|rank| (rank.strides, rank.gap))));
+        let width = field.element.width;
+        let reached = Rc::new(Storage::borrowing(parts, width, pad, geometry, reservation));
         field.tenure.set(Tenure::Borrowed);
-        Ok(Self { layout: layout.clone(), field: field.clone(), frame })
+        let this = Self { layout: layout.clone(), field: field.clone(), frame, reached, call };
+        let storage = match width.components {
+            2.. if !array.components_first => this.split(pad)?,
+            _ => this.reached.clone(),
+        };
+        field.storage.replace(Some(storage));
+        Ok(this)
+    }
+
+    /// A copy of the array and its ghosts by component.
+    fn split(&self, pad: i64) -> Result<Rc<Storage>> {
+        let (runtime, call) = (&self.layout.runtime, self.call);
+        runtime.settle(call)?;
+        let zeros = || Storage::zeros(runtime.machine(), &self.field, pad);
+        let zeros = runtime.allocate(call.name, call.site, zeros)?;
+        // It counts as borrowed, since its ghosts are the application's, but has other strides.
+        let storage =
+            Storage { borrowed: !self.reached.borrowed | 1, state: Default::default(), ..zeros };
+        self.rearrange([&self.reached, &storage], pad).map(|()| storage.into())
+    }
+
+    /// Has each shard copy its points and a halo from one storage to the other.
+    fn rearrange(&self, ends: [&Storage; 2], halo: i64) -> Result<()> {
+        let (machine, partition) = (self.layout.runtime.machine(), &self.layout.partition);
+        let shards = machine.local.clone().enumerate().filter(|(_, shard)| partition.holds(*shard));
+        let boxes = shards.map(|(local, shard)| {
+            let points = partition.box_of(shard).grown(partition.halo(halo));
+            (local, points, ends.map(|end| &end.parts[local]))
+        });
+        // SAFETY: both hold these points on each shard, and the queued work is done.
+        unsafe { copy_now(machine, boxes, self.reached.width, self.call) }
     }
 
     /// Brings back what was written in copies. The queued work must be done.
@@ -193,17 +271,17 @@ impl Loan {
         let (machine, partition) = (self.layout.runtime.machine(), &self.layout.partition);
         let (storage, frame, axis) =
             (self.field.stored(machine)?, &self.frame, partition.axes()[0]);
-        let parts = storage.parts.iter().enumerate();
-        for (local, part) in
-            parts.filter(|(_, part)| part.buffer.is_some() && storage.state.get().is_touched)
-        {
+        if !storage.state.get().is_touched {
+            return Ok(());
+        } else if !Rc::ptr_eq(&storage, &self.reached) {
+            self.rearrange([&storage, &self.reached], 0)?;
+        }
+        let parts = self.reached.parts.iter().enumerate();
+        for (local, part) in parts.filter(|(_, part)| part.buffer.is_some()) {
             let points = partition.box_of(machine.local.start + local);
             let gpu = memory::place_of_shard(machine, local).or(frame.place);
-            let copy = |run: Cuboid| {
-                let (from, to) = (part.address(run.lo), frame.part.address(run.lo));
-                // SAFETY: the run is consecutive in the array and in the copy, and the loan lasts.
-                unsafe { memory::copy(gpu, Span { from, to, bytes: frame.size_of(&run) as usize }) }
-            };
+            // SAFETY: each run is consecutive in the array and in the copy, and the loan lasts.
+            let copy = |run| unsafe { frame.copy(gpu, run, [part, &frame.part]) };
             if points.with(axis, 0, 0) == frame.block.with(axis, 0, 0) {
                 copy(frame.layers(axis, &points, 0))?;
             } else {

@@ -39,6 +39,7 @@ fn chain(hash: u64, word: u64) -> u64 {
 /// Of what is the same on all ranks, which addresses and ids are not.
 pub(super) fn hash_of_call(call: &Apply) -> u64 {
     let kernel = call.code.map_or(0, |code| u64::from(code.source.line) + 1);
+    let kernel = call.slices.iter().map(|(_, slice)| slice.first as u64).fold(kernel, chain);
     call.args.iter().fold(kernel, |hash, operand| match operand {
         Operand::Const(_, words) => words.iter().copied().fold(hash, chain),
         Operand::Scalar(slot) => chain(hash, slot.index as u64),

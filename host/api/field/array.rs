@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use kernweave_device::Float;
+use kernweave_device::Floats;
 use rayon::prelude::*;
 
 use super::{Bound, Expr, Layout, Runtime, Scalar};
@@ -16,7 +16,8 @@ use crate::engine::store::{Cuboid, Digest, Element, FieldCell, Storage, Tenure};
 use crate::error::{Error, Result, Site};
 use crate::gpu_kernels::arithmetic::Maximum;
 
-/// A `T` at each point of a [`Layout`], spread over its shards.
+/// A `T` at each point of a [`Layout`], spread over its shards. An array of numbers is stored
+/// [component](Self::component) by component.
 ///
 /// A `T` that is aligned to more than 16 bytes does not compile, here or in a scalar or a table:
 ///
@@ -43,7 +44,9 @@ pub(super) struct Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         // The application still reads what was written to its own memory.
-        self.cell.dropped.set(self.cell.tenure.get() == Tenure::Owned);
+        let is_read =
+            self.cell.tenure.get() != Tenure::Owned || self.cell.is_read_by_boundary.get();
+        self.cell.dropped.set(!is_read);
         let runtime = &self.layout.runtime;
         runtime.release(self.cell.id, || self.cell.label());
         runtime.pins.set(&self.cell, None);
@@ -69,6 +72,7 @@ impl<T: Pod> Field<T> {
 
     pub(crate) fn allocated(self, site: Site) -> Result<Self> {
         let runtime = self.runtime();
+        self.cell().is_scratch.set(false);
         runtime.allocate("a new field", site, || self.cell().stored(runtime.machine()))?;
         Ok(self)
     }
@@ -103,7 +107,7 @@ impl<T: Pod> Field<T> {
     /// Sets each point to an expression, which may use this field too.
     #[track_caller]
     pub fn set(&mut self, value: impl Into<Expr<T>>) {
-        value.into().assign_to(self, None, Location::caller());
+        value.into().assign_to(&self.handle, None, None, Location::caller());
     }
 
     /// Sets each point to one value.
@@ -214,7 +218,7 @@ impl<T: Pod> Field<T> {
     }
 }
 
-impl<T: Float> Field<T> {
+impl<T: Floats> Field<T> {
     /// The value at one point, as a scalar.
     #[track_caller]
     pub fn at<const D: usize>(&self, index: [usize; D]) -> Scalar<T> {
@@ -228,13 +232,13 @@ impl<T: Float> Field<T> {
         for (&axis, i) in partition.axes().iter().zip(index) {
             domain.cuboid = domain.cuboid.with(axis, i as i64, i as i64 + 1);
         }
-        let (args, outputs) = (vec![Operand::Field(self.cell().clone())], vec![value.operand()]);
-        let call = Apply {
-            code: Some(Code::of::<_, T>(Maximum)),
-            args: args.into(),
-            outputs: outputs.into(),
-        };
-        Bound::in_world(self.runtime()).record(vec![call], Some(domain), Location::caller());
+        let own = Operand::Field(self.cell().clone());
+        let call = Apply::new(Code::of::<_, T::Number>(Maximum), [own], [value.operand()]);
+        Bound::in_world(self.runtime()).record_reduction(
+            vec![call],
+            Some(domain),
+            Location::caller(),
+        );
         value
     }
 }

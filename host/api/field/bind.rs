@@ -4,29 +4,33 @@
 
 use std::rc::Rc;
 
-use bytemuck::Pod;
+use bytemuck::{NoUninit, Pod};
 use kernweave_device::abi::{
     self, Address, AddressMut, Param, Read, Role, TableMut, Update, Write,
 };
-use kernweave_device::{Across, Gather, Index, Kernel, Line, LineMut, Max, Min, Near, Row, Sum};
+use kernweave_device::{
+    Across, Gather, Index, Inside, Kernel, Line, LineMut, Max, Min, Near, Row, Sum,
+};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Field, Runtime, Scalar, Table};
 use crate::backend::device::Code;
-use crate::engine::plan::{Apply, Args, Boundaries, Halo, Operand, Outputs};
+use crate::engine::plan::{Apply, Args, Boundaries, Halo, Operand, Slice};
 use crate::engine::store::Tenure;
 
 /// The operands of a statement, and the world that they come from.
 #[derive(Default)]
 pub struct Bound {
     pub(crate) operands: Args,
+    /// For some of those, the components that are meant.
+    pub(super) slices: Vec<(usize, Slice)>,
     /// More than one is an error.
     pub(super) worlds: SmallVec<[Rc<Runtime>; 1]>,
 }
 
 impl Bound {
     pub(crate) fn in_world(runtime: &Rc<Runtime>) -> Self {
-        Self { operands: Args::new(), worlds: smallvec![runtime.clone()] }
+        Self { worlds: smallvec![runtime.clone()], ..Self::default() }
     }
 
     /// The world of the operands, if they have exactly one.
@@ -52,20 +56,24 @@ impl Bound {
         outputs: impl Binds<K::Gives>,
         inputs: impl Binds<K::Takes>,
     ) -> Apply {
-        outputs.bind_all(self);
-        let outputs = self.operands.drain(..).collect();
         inputs.bind_all(self);
-        self.take_call(Code::of(kernel), outputs)
+        outputs.bind_all(self);
+        self.take_call(Code::of(kernel))
     }
 
-    /// A call whose arguments are the operands so far, with an index wherever the kernel wants one.
-    pub(crate) fn take_call(&mut self, code: Code, outputs: Outputs) -> Apply {
-        let mut given = self.operands.drain(..);
-        let args = code.args.iter().map(|kind| match kind.role {
-            Role::Index { .. } => Operand::Index,
-            _ => given.next().expect("the types match"),
-        });
-        Apply { code: Some(code), args: args.collect(), outputs }
+    /// A call whose arguments and then outputs are the operands so far, with an index wherever the
+    /// kernel wants one.
+    pub(crate) fn take_call(&mut self, code: Code) -> Apply {
+        let mut args = std::mem::take(&mut self.operands);
+        let mut slices = std::mem::take(&mut self.slices);
+        let outputs = args.drain(args.len() - code.outputs.len()..).collect();
+        for (place, kind) in code.args.iter().enumerate() {
+            if matches!(kind.role, Role::Index { .. }) {
+                args.insert(place, Operand::Index);
+                slices.iter_mut().for_each(|(sliced, _)| *sliced += usize::from(*sliced >= place));
+            }
+        }
+        Apply { code: Some(code), args, outputs, slices }
     }
 }
 
@@ -116,6 +124,7 @@ bind! {
     [] LineMut<T>: &mut Field<T> => field;
     [const D: usize, const R: usize] Near<T, D, R>: &Field<T> => halo::<T, R>;
     [const D: usize, const R: usize] Across<T, D, R>: &Field<T> => halo::<T, R>;
+    [const DEPTH: usize] Inside<T, DEPTH>: &Field<T> => field;
     [] Read<T>: &Scalar<T> => Scalar::operand;
     [] Param<T>: &Scalar<T> => Scalar::operand;
     [] Update<T>: &mut Scalar<T> => Scalar::operand;
@@ -156,7 +165,14 @@ impl<T: Pod, const D: usize, const R: usize> Bind<Across<T, D, R>> for Within<'_
     }
 }
 
-impl<T: Pod> Bind<Param<T>> for T {
+/// A condition stands for a `bool`.
+impl Bind<Param<bool>> for &Scalar<u32> {
+    fn bind(self, to: &mut Bound) {
+        to.push(self.runtime(), self.operand());
+    }
+}
+
+impl<T: NoUninit> Bind<Param<T>> for T {
     fn bind(self, to: &mut Bound) {
         to.operands.push(Operand::constant(self));
     }
@@ -182,6 +198,7 @@ macro_rules! listed {
 listed!(Read<T>, Update<T>, Write<T>, Param<T>, abi::Table<T>, TableMut<T>, Row<T>, Gather<T>);
 listed!(Address<T>, AddressMut<T>, Line<T>, LineMut<T>, Sum<T>, Max<T>, Min<T>);
 listed!(Near<T, D, R> [const D: usize, const R: usize]);
+listed!(Inside<T, DEPTH> [const DEPTH: usize]);
 listed!(Across<T, D, R> [const D: usize, const R: usize]);
 
 /// A tuple of kinds.

@@ -5,17 +5,18 @@ use std::panic::Location;
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use kernweave_device::Float;
 use kernweave_device::abi::{Role, Update};
+use kernweave_device::{Components, Floats};
 
 use super::agreement::hash_of_call;
 use super::bind::{Binds, Signature};
+use super::components::slice_of;
 use super::layout::no_such_axis;
 use super::pins::pins_of;
 use super::{Bound, Field, Runtime, Scalar};
 use crate::backend::device::Code;
-use crate::engine::plan::{self, Apply, Beyond, Boundaries, Operand};
-use crate::engine::store::fresh_id;
+use crate::engine::plan::{self, Apply, Beyond, Boundaries, Operand, Slice};
+use crate::engine::store::{FieldCell, fresh_id};
 use crate::error::{Error, Site};
 use crate::gpu_kernels::arithmetic::Negate;
 
@@ -43,7 +44,8 @@ pub struct Boundary<T> {
 
 impl<T: Pod> Boundary<T> {
     fn new(beyond: Beyond, kernel: Option<Apply>, worlds: Vec<Rc<Runtime>>) -> Self {
-        Self { rule: plan::Side { beyond, kernel }, pins: false, worlds, element: PhantomData }
+        let rule = plan::Side { beyond, kernel, components: Vec::new() };
+        Self { rule, pins: false, worlds, element: PhantomData }
     }
 
     /// A constant.
@@ -69,7 +71,8 @@ impl<T: Pod> Boundary<T> {
     }
 
     /// The [`even`](Self::even) values, updated by a kernel whose first argument is `&mut T`. Its
-    /// other arguments are parameters, scalars, tables and an `Index`, which lies outside the grid.
+    /// other arguments are parameters, scalars, tables, an `Index`, which lies outside the grid, and
+    /// the [`Inside`](kernweave_device::Inside) of this field or of others.
     pub fn kernel<K, G, Rest>(kernel: K, inputs: impl Binds<Rest>) -> Self
     where
         K: Signature<G, Takes = (Update<T>, Rest), Gives = ()>,
@@ -77,20 +80,34 @@ impl<T: Pod> Boundary<T> {
         let mut bound = Bound::default();
         bound.operands.push(Operand::Own);
         inputs.bind_all(&mut bound);
-        let call = bound.take_call(Code::of(kernel), Default::default());
+        let read = bound.operands.iter().filter_map(Operand::field);
+        read.for_each(|field| field.is_read_by_boundary.set(true));
+        let call = bound.take_call(Code::of(kernel));
         Self::new(Beyond::Mirror, Some(call), bound.worlds.into_vec())
     }
 }
 
-impl<T: Float> Boundary<T> {
+impl<T: Floats> Boundary<T> {
     /// The nearest values in reverse order and negated, which makes the value at the wall 0.
     pub fn odd() -> Self {
-        let (code, own) = (Some(Code::of::<_, T>(Negate)), vec![Operand::Own]);
-        Self::new(
-            Beyond::Mirror,
-            Some(Apply { code, args: own.clone().into(), outputs: own.into() }),
-            Vec::new(),
-        )
+        let negate = Apply::new(Code::of::<_, T::Number>(Negate), [Operand::Own], [Operand::Own]);
+        Self::new(Beyond::Mirror, Some(negate), Vec::new())
+    }
+}
+
+impl<T: Components, const N: usize> Field<[T; N]> {
+    /// Like [`set_boundary`](Self::set_boundary) for one component, as for the momentum across a
+    /// wall. The others keep theirs. A side is periodic for all components or for none.
+    #[track_caller]
+    pub fn set_component_boundary(
+        &mut self,
+        number: usize,
+        axis: usize,
+        side: Side,
+        boundary: Boundary<T>,
+    ) {
+        let slice = slice_of::<T, N>(number, self.runtime());
+        self.set_rule(axis, side, Some(slice), boundary);
     }
 }
 
@@ -101,44 +118,85 @@ impl<T: Pod> Field<T> {
     /// from outside it.
     #[track_caller]
     pub fn set_boundary(&mut self, axis: usize, side: Side, boundary: Boundary<T>) {
-        let (runtime, partition) = (self.runtime(), &self.layout().partition);
+        self.set_rule(axis, side, None, boundary);
+    }
+
+    #[track_caller]
+    fn set_rule<C>(
+        &mut self,
+        axis: usize,
+        side: Side,
+        slice: Option<Slice>,
+        boundary: Boundary<C>,
+    ) {
+        let (runtime, partition, site) =
+            (self.runtime(), &self.layout().partition, Location::caller());
         let Some(&axis) = partition.axes().get(axis) else {
             return runtime.fail(no_such_axis(axis, partition.dims));
         };
-        let fits = |(operand, role): (&Operand, Role)| match (operand, role) {
-            (Operand::Index, _) => role == Role::Index { dims: partition.dims as u8 },
-            (Operand::Own, _) => true,
-            (Operand::Const(..) | Operand::Scalar(_) | Operand::Table(_), _) => {
-                matches!(role, Role::Read | Role::Param | Role::Table)
-            }
-            _ => false,
-        };
-        let is_raw = |kernel: &Apply| kernel.code.is_some_and(|code| code.source.raw);
-        if boundary.rule.kernel.as_ref().is_some_and(|it| is_raw(it) || !it.operands().all(fits))
-            || boundary.worlds.iter().any(|world| !Rc::ptr_eq(world, runtime))
-        {
-            let cause = "a boundary reads only parameters, this grid's `Index`, and the scalars and \
-                         tables of its field's world";
-            return runtime.fail(Error::statement(Location::caller(), cause));
-        }
-        let (wall, site) = ([axis, side as usize], Location::caller());
+        let wall = [axis, side as usize];
         let pins = boundary.pins && partition.faces[axis];
-        if plan::are_alike([&self.boundaries.sides[axis][side as usize], &boundary.rule])
-            && pins == self.boundaries.pins.contains(&wall)
+        let before = &self.boundaries.sides[axis][side as usize];
+        let rule =
+            match self.own_rule(axis, boundary).and_then(|rule| combined(before, slice, rule)) {
+                Ok(rule) => rule,
+                Err(cause) => return runtime.fail(Error::statement(site, cause)),
+            };
+        if plan::are_alike([before, &rule]) && pins == self.boundaries.pins.contains(&wall)
             || !self.may_change_boundaries(site)
         {
             return;
         }
-        let plan::Side { beyond, kernel } = &boundary.rule;
-        runtime.agreement.add(site, || kernel.as_ref().map_or(0, hash_of_call) ^ *beyond as u64);
+        for plan::Side { beyond, kernel, .. } in rule.rules() {
+            runtime
+                .agreement
+                .add(site, || kernel.as_ref().map_or(0, hash_of_call) ^ *beyond as u64);
+        }
         let mut lost = self.cell().lost_ghosts.get();
         lost[axis][side as usize] = true;
         self.cell().lost_ghosts.set(lost);
         let mut boundaries = Boundaries { id: fresh_id(), ..(*self.boundaries).clone() };
-        boundaries.sides[axis][side as usize] = boundary.rule;
+        boundaries.sides[axis][side as usize] = rule;
         boundaries.pins.retain(|known| *known != wall);
         boundaries.pins.extend(pins.then_some(wall));
         self.take_boundaries(boundaries.into());
+    }
+
+    /// The rule of a boundary across an internal axis, in which this field stands for each of its
+    /// copies.
+    fn own_rule<C>(&self, axis: usize, boundary: Boundary<C>) -> Result<plan::Side, String> {
+        let Boundary { mut rule, worlds, .. } = boundary;
+        let partition = &self.layout().partition;
+        if !worlds.iter().all(|world| Rc::ptr_eq(world, self.runtime())) {
+            return Err("this boundary reads values of another world".into());
+        }
+        let Some(kernel @ Apply { code: Some(_), .. }) = &mut rule.kernel else { return Ok(rule) };
+        if kernel.code.is_some_and(|code| code.source.raw) {
+            return Err("a boundary's kernel cannot be an unsafe one".into());
+        } else if kernel.rounds() > 1 {
+            return Err("a boundary's kernel cannot read `each()` component of a field".into());
+        }
+        for (operand, role) in kernel.operands_mut() {
+            let extent = partition.whole().hi[axis];
+            match (&*operand, role) {
+                (Operand::Index, Role::Index { dims }) if usize::from(dims) == partition.dims => {}
+                (Operand::Field(_), Role::Inside { depth }) if extent < depth.into() => {
+                    return Err(format!("a boundary reads {depth} points of an axis of {extent}"));
+                }
+                (Operand::Field(field), Role::Inside { .. }) if field.id == self.cell().id => {
+                    *operand = Operand::Own;
+                }
+                (Operand::Field(field), Role::Inside { .. }) if field.partition == *partition => {}
+                (Operand::Own, _) => {}
+                (other, Role::Read | Role::Param | Role::Table) if other.field().is_none() => {}
+                _ => {
+                    let cause = "a boundary reads only parameters, scalars, tables, this grid's \
+                                 `Index`, and fields on its grid as an `Inside`";
+                    return Err(cause.into());
+                }
+            }
+        }
+        Ok(rule)
     }
 
     /// A change happens on the host, at once. So it must be known that no stop has skipped it.
@@ -161,10 +219,28 @@ impl<T: Pod> Field<T> {
     #[track_caller]
     pub(crate) fn take_boundaries(&mut self, boundaries: Rc<Boundaries>) {
         if !Rc::ptr_eq(&self.boundaries, &boundaries) {
+            self.cell().wraps.set(boundaries.wraps());
             self.runtime().pins.set(self.cell(), Some(&boundaries));
             self.boundaries = boundaries;
             self.pin(Location::caller());
         }
+    }
+
+    /// Takes the boundaries of `like`. Where they read the first field of a pair, these read the second.
+    #[track_caller]
+    pub(crate) fn take_boundaries_of(&mut self, like: &Self, pairs: &[[Rc<FieldCell>; 2]]) {
+        if like.boundaries.insides().all(|(operand, _)| operand.field().is_none()) {
+            return self.take_boundaries(like.boundaries.clone());
+        }
+        let mut boundaries = Boundaries { id: fresh_id(), ..(*like.boundaries).clone() };
+        for (operand, role) in boundaries.kernels_mut().flat_map(Apply::operands_mut) {
+            let pair = pairs.iter().find(|[from, _]| operand.id() == Some(from.id));
+            if let (Some([_, to]), Role::Inside { .. }) = (pair, role) {
+                to.is_read_by_boundary.set(true);
+                *operand = Operand::Field(to.clone());
+            }
+        }
+        self.take_boundaries(boundaries.into());
     }
 
     pub(super) fn pin(&self, site: Site) {
@@ -179,7 +255,7 @@ impl<T: Pod> Field<T> {
         let mut boundaries = Boundaries { id: fresh_id(), ..Boundaries::default() };
         for &axis in self.layout().partition.axes() {
             boundaries.sides[axis]
-                .fill(plan::Side { beyond: Beyond::Nowhere, kernel: kernel.clone() });
+                .fill(plan::Side { kernel: kernel.clone(), ..plan::Side::default() });
         }
         self.take_boundaries(boundaries.into());
     }
@@ -215,4 +291,27 @@ impl<T: Pod> Field<T> {
             self.set_boundary(axis, Side::Upper, boundary.clone());
         }
     }
+}
+
+/// The rule of a side, once `rule` holds for a slice of the components or for all.
+fn combined(
+    before: &plan::Side,
+    slice: Option<Slice>,
+    rule: plan::Side,
+) -> Result<plan::Side, String> {
+    let Some(slice) = slice else { return Ok(rule) };
+    if before.beyond == Beyond::Wrap || rule.beyond == Beyond::Wrap {
+        return Err("a side is periodic for all components or for none; use `set_boundary`".into());
+    } else if before.lender().is_some() {
+        return Err(
+            "this side has a borrowed array's ghosts; give it a boundary for all components \
+                    before one for a single component"
+                .into(),
+        );
+    }
+    let mut side = before.clone();
+    side.components.retain(|(known, _)| *known != slice);
+    side.components.push((slice, rule));
+    side.components.sort_by_key(|(slice, _)| slice.first);
+    Ok(side)
 }

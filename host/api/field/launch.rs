@@ -8,7 +8,7 @@ use kernweave_device::abi::Role;
 use super::bind::{Binds, Signature};
 use super::{Bound, Expr, Field, Part};
 use crate::engine::plan::{
-    Access, Apply, AxisMap, Beyond, Domain, Halo, Operand, Pass, Statement, Transfer,
+    Access, Apply, AxisMap, Beyond, Domain, Halo, Operand, Pass, Statement, Transfer, writes,
 };
 use crate::engine::store::{FieldCell, Tenure};
 use crate::error::{Error, Site};
@@ -46,7 +46,7 @@ impl Part {
     /// Like [`Field::set`], on these points alone.
     #[track_caller]
     pub fn set<T: bytemuck::Pod>(&self, field: &mut Field<T>, value: impl Into<Expr<T>>) {
-        value.into().assign_to(field, Some(self), Location::caller());
+        value.into().assign_to(&field.handle, None, Some(self), Location::caller());
     }
 }
 
@@ -132,13 +132,39 @@ fn check(pass: &mut Pass) -> Result<(), String> {
                 "`{name}` needs exactly one `Row`, whose columns a `Gather` follows"
             ));
         }
+        if call.operands().any(|(operand, _)| operand.width().is_some_and(|it| it.components > 1)) {
+            check_components(call).map_err(|cause| format!("in `{name}`, {cause}"))?;
+        }
         for (operand, role) in call.operands_mut() {
             check_operand(operand, role, pass.domain.as_ref())
                 .map_err(|cause| format!("in `{name}`, {cause}"))?;
         }
     }
-    if Access::exceeds_a_launch(pass) {
-        return Err("this statement has too many operands for one launch; split it".into());
+    Access::excess(pass).map_or(Ok(()), Err)
+}
+
+/// Complains of components that the kernel cannot take as they are given.
+fn check_components(call: &Apply) -> Result<(), String> {
+    let rounds = call.rounds();
+    for (operand, role, portion) in call.portions() {
+        let is_pointer = matches!(role, Role::Address | Role::AddressMut);
+        let is_line = matches!(role, Role::Line | Role::LineMut);
+        let label = || operand.field().map_or("a scalar".into(), |field| field.label());
+        if is_pointer && portion.slice.count > 1 || is_line && portion.taken > 1 {
+            return Err(format!(
+                "{} is stored component by component; give the kernel a `component(n)` as a pointer \
+                 to numbers, and to reach the others the `component_stride()`",
+                label()
+            ));
+        }
+        let is_shared = portion.rounds() == 1 && (!writes(role) || matches!(role, Role::Reduce(_)));
+        if portion.rounds() != rounds && !is_shared {
+            return Err(format!(
+                "the kernel runs for each of {rounds} components, and {} has {}",
+                label(),
+                portion.rounds()
+            ));
+        }
     }
     Ok(())
 }
@@ -168,14 +194,22 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
         (_, Role::Line | Role::LineMut) if line.is_none() => {
             return Err("a `Line` needs `launch_along`".into());
         }
+        (_, Role::Inside { .. }) => {
+            return Err("only the kernel of a `Boundary` takes an `Inside`".into());
+        }
         (Operand::Matrix(matrix), _) if matrix.partition != *partition => {
             let (rows, points) = (matrix.partition.whole().points(), partition.shape());
             return Err(format!(
                 "a matrix of {rows} rows is not on the layout of shape {points:?}"
             ));
         }
-        (Operand::Halo(halo), _) => check_ghosts(halo)?,
         _ => {}
+    }
+    if let Operand::Halo(halo) = operand
+        && halo.boundaries.id != 0
+    {
+        check_ghosts(halo)?;
+        check_insides(halo)?;
     }
     let Some(field) = operand.field() else { return Ok(()) };
     let overhang = match role {
@@ -218,6 +252,27 @@ fn check_ghosts(halo: &Halo) -> Result<(), String> {
                  give it boundaries of its own",
                 halo.field.label(),
                 lender.label()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Complains of a field that a boundary reads round a periodic side which that field does not have.
+/// Also widens the halo, so that a thin shard next to a wall reaches as deep as the boundary reads.
+fn check_insides(halo: &mut Halo) -> Result<(), String> {
+    for (operand, depth) in halo.boundaries.insides() {
+        if halo.width > 0 {
+            halo.width = halo.width.max(depth - 1);
+        }
+        let Some(other) = operand.field() else { continue };
+        let (ours, theirs) = (halo.boundaries.wraps(), other.wraps.get());
+        if ours.as_flattened().iter().zip(theirs.as_flattened()).any(|(ours, theirs)| ours > theirs)
+        {
+            return Err(format!(
+                "a boundary of {} reads {}, which must be periodic on the same sides",
+                halo.field.label(),
+                other.label()
             ));
         }
     }

@@ -72,6 +72,7 @@ impl Layout {
     pub fn scratch<T: Pod>(&self) -> Field<T> {
         let field = Field::new(self, Location::caller());
         field.cell().needs_zeros.set(true);
+        field.cell().is_scratch.set(true);
         self.runtime.trips.note_made(field.cell().id, field.cell());
         field
     }

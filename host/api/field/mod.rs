@@ -1,10 +1,12 @@
 //! Fields, scalars, expressions, launches and loops: what records a statement.
 
 mod agreement;
+mod arithmetic;
 mod array;
 mod axis;
 mod bind;
 mod boundary;
+mod components;
 mod expr;
 mod held;
 mod launch;
@@ -13,6 +15,7 @@ mod loops;
 mod march;
 mod pins;
 mod queue;
+mod reductions;
 mod replay;
 mod runtime;
 mod scalar;
@@ -29,7 +32,8 @@ mod world;
 pub use array::Field;
 pub(crate) use bind::{Bind, Binds, Bound, Signature, Within};
 pub use boundary::{Boundary, Side};
-pub use expr::{Expr, dot, max, min, norm, sum};
+pub use components::{Component, ComponentMut};
+pub use expr::Expr;
 pub use launch::launch;
 pub(crate) use layout::no_such_axis;
 pub use layout::{Grid, Layout, Part, Shard};
@@ -37,6 +41,7 @@ pub(crate) use loops::Outcome;
 pub use loops::{Ending, stop_if, when};
 pub use march::Clock;
 pub(crate) use queue::Doing;
+pub use reductions::{dot, max, min, norm, sum};
 pub(crate) use replay::fail_if;
 pub(crate) use runtime::Runtime;
 pub use scalar::Scalar;

@@ -229,7 +229,7 @@ impl World {
     #[track_caller]
     pub fn plan<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<Plan> {
         let steps = self.0.plan(Location::caller(), &mut || body().into_result())?;
-        Ok(Plan::of(&Schedule::new(steps, self.0.machine())))
+        Ok(Plan::of(&Schedule::new(steps, self.0.machine()), self.0.machine()))
     }
 
     /// Does all for the statements of `body` but run them: allocates their memory, compiles them for

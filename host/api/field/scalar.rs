@@ -1,25 +1,23 @@
-//! Single values that stay with the devices, and their arithmetic.
+//! Single values that stay with the devices.
 
 use std::marker::PhantomData;
-use std::ops;
 use std::panic::Location;
 use std::rc::Rc;
 
 use bytemuck::Pod;
-use kernweave_device::{Float, Kernel};
+use kernweave_device::{Float, Floats};
 use smallvec::smallvec;
 
 use super::{Bound, Runtime};
 use crate::backend::comm::Call;
-use crate::backend::device::Code;
 use crate::engine::plan::{Apply, Operand};
 use crate::engine::store::{Element, Machine, Slot, fresh_id};
 use crate::error::Result;
-use crate::gpu_kernels::arithmetic as kernels;
 
 /// One value that statements read and write without the host waiting for it.
 ///
-/// Arithmetic on scalars gives new scalars. A comparison gives a `Scalar<u32>` that is 1 or 0.
+/// Arithmetic on scalars gives new scalars. Integers wrap around, and arrays go component by
+/// component. A comparison gives a `Scalar<u32>` that is 1 or 0.
 /// A new scalar whose statement a stop has skipped is 0.
 pub struct Scalar<T> {
     pub(crate) slot: Slot,
@@ -34,7 +32,7 @@ impl<T> Drop for Scalar<T> {
     }
 }
 
-/// A scalar, a reference to one, or an `f64` constant.
+/// A scalar, a reference to one, or a constant: an `f64` for floats, and otherwise its own type.
 pub trait Single<T> {
     #[doc(hidden)]
     fn bind(&self, to: &mut Bound);
@@ -52,22 +50,24 @@ impl<T: Pod> Single<T> for &Scalar<T> {
     }
 }
 
-impl<T: Float> Single<T> for f64 {
+impl<T: Floats> Single<T> for f64 {
     fn bind(&self, to: &mut Bound) {
-        to.operands.push(Operand::constant(T::of(*self)));
+        to.operands.push(Operand::constant(T::Number::of(*self)));
     }
 }
 
-/// Records one operation on the operands of `bound`, at least one of which is a scalar.
-#[track_caller]
-fn compute<R: Pod, G>(kernel: impl Kernel<G>, mut bound: Bound) -> Scalar<R> {
-    let result = Scalar::unset(&bound.worlds[0]);
-    let call = bound.take_call(Code::of(kernel), [result.operand()].into());
-    bound.record(vec![call], None, Location::caller());
-    result
+macro_rules! integers {
+    ($($T:ty)*) => {$(
+        impl Single<$T> for $T {
+            fn bind(&self, to: &mut Bound) {
+                to.operands.push(Operand::constant(*self));
+            }
+        }
+    )*};
 }
+integers!(i32 i64 u32 u64);
 
-fn bound<T>(operands: &[&dyn Single<T>]) -> Bound {
+pub(super) fn bound<T>(operands: &[&dyn Single<T>]) -> Bound {
     let mut bound = Bound::default();
     operands.iter().for_each(|operand| operand.bind(&mut bound));
     bound
@@ -127,99 +127,3 @@ impl<T: Pod> Scalar<T> {
         bound.record(vec![call], None, Location::caller());
     }
 }
-
-macro_rules! methods {
-    ($($(#[$doc:meta])* $name:ident($($other:ident)?) -> $R:ty = $Kernel:ident($($arg:ident),*);)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        #[must_use]
-        pub fn $name(&self $(, $other: impl Single<T>)?) -> Scalar<$R> {
-            methods!(@body self $Kernel $($arg)*)
-        }
-    )*};
-    (@body $this:ident $Kernel:ident $($arg:ident)*) => {
-        compute::<_, T>(kernels::$Kernel, bound(&[$(&methods!(@arg $this $arg)),*]))
-    };
-    (@arg $this:ident this) => { $this };
-    (@arg $this:ident $other:ident) => { $other };
-}
-
-impl<T: Float> Scalar<T> {
-    methods! {
-        /// The magnitude.
-        abs() -> T = Absolute(this);
-        /// The square root.
-        sqrt() -> T = SquareRoot(this);
-        /// The larger of the two, or NaN if either is one.
-        max(other) -> T = Larger(this, other);
-        /// The smaller of the two, or NaN if either is one.
-        min(other) -> T = Smaller(this, other);
-        /// `self < other`. Like the other comparisons, it does not hold for a NaN.
-        less(other) -> u32 = Less(this, other);
-        /// `self ≤ other`.
-        at_most(other) -> u32 = LessOrEqual(this, other);
-        /// `self > other`.
-        greater(other) -> u32 = Less(other, this);
-        /// `self ≥ other`.
-        at_least(other) -> u32 = LessOrEqual(other, this);
-        /// `self = other`.
-        equals(other) -> u32 = Equal(this, other);
-        /// Whether it is neither infinite nor NaN.
-        is_finite() -> u32 = Finite(this);
-    }
-}
-
-impl Scalar<u32> {
-    /// `yes` if this condition is not 0, and otherwise `no`.
-    #[track_caller]
-    #[must_use]
-    pub fn select<T: Float>(&self, yes: impl Single<T>, no: impl Single<T>) -> Scalar<T> {
-        let mut all = bound(&[&yes, &no]);
-        all.join(&self.runtime);
-        all.operands.insert(0, self.operand());
-        compute::<_, T>(kernels::Select, all)
-    }
-}
-
-macro_rules! operators {
-    ($generics:tt $T:ty, $G:ty: $($Op:ident $op:ident $Kernel:ident),*; $pairs:tt) => {
-        $(operators!(@pairs $generics $T, $G: $Op $op $Kernel $pairs);)*
-    };
-    (@pairs $generics:tt $T:ty, $G:ty: $Op:ident $op:ident $Kernel:ident [$($pair:tt)*]) => {
-        $(operators!(@one $generics $T, $G: $Op $op $Kernel $pair);)*
-    };
-    (@one [$($generics:tt)*] $T:ty, $G:ty: $Op:ident $op:ident $Kernel:ident ($Left:ty $(, $Right:ty)?)) => {
-        impl<$($generics)*> ops::$Op$(<$Right>)? for $Left {
-            type Output = Scalar<$T>;
-
-            #[track_caller]
-            fn $op(self $(, other: $Right)?) -> Scalar<$T> {
-                compute::<_, $G>(kernels::$Kernel, bound::<$T>(&[&self $(, &other as &$Right)?]))
-            }
-        }
-    };
-}
-operators!([T: Float] T, T: Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide; [
-    (Scalar<T>, Scalar<T>) (Scalar<T>, &Scalar<T>) (&Scalar<T>, Scalar<T>) (&Scalar<T>, &Scalar<T>)
-    (Scalar<T>, f64) (&Scalar<T>, f64) (f64, Scalar<T>) (f64, &Scalar<T>)
-]);
-operators!([T: Float] T, T: Neg neg Negate; [(Scalar<T>) (&Scalar<T>)]);
-operators!([] u32, (): BitAnd bitand Both, BitOr bitor Either; [
-    (Scalar<u32>, Scalar<u32>) (Scalar<u32>, &Scalar<u32>)
-    (&Scalar<u32>, Scalar<u32>) (&Scalar<u32>, &Scalar<u32>)
-]);
-operators!([] u32, (): Not not Not; [(Scalar<u32>) (&Scalar<u32>)]);
-
-macro_rules! assignments {
-    ($($Assign:ident $assign:ident $Kernel:ident),*) => {$(
-        impl<T: Float, R: Single<T>> ops::$Assign<R> for Scalar<T> {
-            #[track_caller]
-            fn $assign(&mut self, other: R) {
-                let value = compute::<T, T>(kernels::$Kernel, bound(&[&*self, &other]));
-                self.set(value);
-            }
-        }
-    )*};
-}
-assignments!(AddAssign add_assign Add, SubAssign sub_assign Subtract);
-assignments!(MulAssign mul_assign Multiply, DivAssign div_assign Divide);

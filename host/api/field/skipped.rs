@@ -83,8 +83,7 @@ impl Runtime {
             }
             self.require_value(id, pass.site);
             if let Operand::Halo(halo) = operand {
-                let kernels = halo.boundaries.sides.iter().flatten().flat_map(|side| &side.kernel);
-                kernels.for_each(|kernel| self.require_of(kernel, pass));
+                halo.boundaries.kernels().for_each(|kernel| self.require_of(kernel, pass));
             }
         }
     }

@@ -45,13 +45,27 @@ pub(crate) fn record_along(axis: usize, bound: Bound, mut call: Apply, spare: Op
         }
     };
     let mut afterwards = Vec::new();
-    for (operand, role) in call.operands_mut() {
+    let mut copies = Vec::<[Rc<FieldCell>; 2]>::new();
+    let portions = Vec::from_iter(call.portions().map(|(.., portion)| portion));
+    for ((operand, role), portion) in call.operands_mut().zip(portions) {
         let Operand::Field(field) = operand else { continue };
         let wanted = lines.partition(field.partition.whole().hi[lines.axis]);
-        if wanted.is_cut_like(&field.partition) {
+        // A line lends its elements by reference, so it needs each in one piece.
+        let is_line = matches!(role, Role::Line | Role::LineMut);
+        let needs_wholes =
+            is_line && portion.taken > 1 && portion.taken == field.element.width.components;
+        if wanted.is_cut_like(&field.partition) && !needs_wholes {
             continue;
         }
-        let copy = Rc::new(FieldCell::new(wanted.into(), field.element, site));
+        let element = if needs_wholes { field.element.unsplit() } else { field.element };
+        // Several components of one field share a copy.
+        let is_it =
+            |[from, copy]: &&[Rc<FieldCell>; 2]| from.id == field.id && copy.element == element;
+        if let Some([_, copy]) = copies.iter().find(is_it) {
+            *field = copy.clone();
+            continue;
+        }
+        let copy = Rc::new(FieldCell::new(wanted.into(), element, site));
         copy.name.replace(Some(format!("the lines of {}", field.label())));
         copy.dropped.set(true);
         let field = std::mem::replace(field, copy.clone());
@@ -61,7 +75,9 @@ pub(crate) fn record_along(axis: usize, bound: Bound, mut call: Apply, spare: Op
         if !matches!(role, Role::Line | Role::Read) && spare != Some(field.id) {
             afterwards.push(copied(&field, &copy, site));
         }
+        copies.push([field, copy]);
     }
+    drop(copies);
     let partition = Rc::new(lines.partition(1));
     let domain = Domain { line: Some(partition.order[lines.axis]), ..Domain::whole(&partition) };
     bound.record(vec![call], Some(domain), site);

@@ -76,7 +76,7 @@ impl<K: Signature<G>, G> RawKernel<K, G> {
         let (runtime, site) = (&layout.runtime, Location::caller());
         let mut bound = Bound::in_world(runtime);
         args.bind_all(&mut bound);
-        let calls = vec![bound.take_call(Code::of(self.kernel), Default::default())];
+        let calls = vec![bound.take_call(Code::of(self.kernel))];
         match self.shapes(layout, threads) {
             Ok(shapes) => {
                 let (foreign, twin, tolerance) = (self.foreign.clone(), self.twin, self.tolerance);

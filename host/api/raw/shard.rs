@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::Pod;
+use kernweave_device::Components;
 use kernweave_device::abi::Param;
 
 use crate::api::field::{Bind, Bound, Field, Layout, Runtime, no_such_axis};
 use crate::backend::device::{Shape, Width};
 use crate::engine::plan::{Operand, words_of};
+use crate::engine::store::OVER_COMPONENTS;
 
 /// The box of a layout's points that one shard holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +90,14 @@ impl<T: Pod> Field<T> {
         }
         let operand = Operand::Stride(self.cell().clone(), axes[axis.min(axes.len() - 1)]);
         Stride(Late(operand, self.runtime().clone()))
+    }
+}
+
+impl<T: Components, const N: usize> Field<[T; N]> {
+    /// The numbers from one component of a point to the next on each shard, for a raw kernel. With it,
+    /// the pointer to [component](Self::component) 0 reaches all others.
+    pub fn component_stride(&self) -> Stride {
+        Stride(Late(Operand::Stride(self.cell().clone(), OVER_COMPONENTS), self.runtime().clone()))
     }
 }
 

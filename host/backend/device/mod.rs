@@ -20,6 +20,7 @@ pub(crate) use cpu::Cpu;
 pub(crate) use cuda::missing_gpu_hint;
 pub(crate) use cuda::{copy_foreign, gpu_holding, is_stream_idle};
 pub(crate) use cuda::{gpu_count, open_gpus};
+pub use routine::Usage;
 pub(crate) use routine::*;
 
 use crate::error::Result;
@@ -101,6 +102,9 @@ pub(crate) trait Gpu {
     fn queue(&self) -> &dyn Queue;
     /// Whether its kernels can write the memory of a GPU with this name.
     fn reaches(&self, name: &str) -> bool;
+
+    /// Compiles a launch, and tells what each of its threads needs.
+    fn usage(&self, launch: &Launch) -> Result<Usage>;
 
     /// Starts a copy by the driver, after all queued work.
     unsafe fn copy(&self, span: Span) -> Result<()>;

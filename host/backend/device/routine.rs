@@ -93,47 +93,59 @@ impl Hash for Code {
     }
 }
 
-/// The size and alignment of an element, in bytes.
+/// The size and alignment of an element in bytes, and the parts that a field splits it into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Width {
     pub size: usize,
     pub align: usize,
+    /// The numbers in an array of them, and otherwise 1.
+    pub components: usize,
 }
 
 impl Width {
-    pub const WORD: Self = Self::of::<u64>();
+    pub const WORD: Self = Self::of_words(1);
 
     /// The type of every field, table, scalar and parameter passes through here.
-    pub const fn of<T>() -> Self {
+    pub fn of<T>() -> Self {
         const {
             assert!(
                 align_of::<T>() <= 16,
                 "an element or a parameter is aligned to at most 16 bytes; lower its `repr(align)`"
             );
         }
-        Self { size: size_of::<T>(), align: align_of::<T>() }
+        Self { size: size_of::<T>(), align: align_of::<T>(), components: abi::components_of::<T>() }
+    }
+
+    pub const fn of_words(count: usize) -> Self {
+        Self { size: 8 * count, align: 8, components: 1 }
     }
 
     pub fn words(self) -> usize {
         self.size.div_ceil(8)
     }
-}
 
-impl From<Kind> for Width {
-    fn from(kind: Kind) -> Self {
-        Self { size: kind.size.into(), align: kind.align.into() }
+    /// That of one component.
+    pub fn unit(self) -> Self {
+        if self.components == 1 { self } else { Self { size: self.align, components: 1, ..self } }
+    }
+
+    /// That of some of the components.
+    pub fn with_components(self, components: usize) -> Self {
+        Self { size: components * self.unit().size, components, ..self }
     }
 }
 
 /// A value in a routine. Each takes its [`words`](Self::words) from the launch, in order.
+///
+/// An array of numbers has a variable for each component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Var {
-    /// A field's value at the point. Its words are those of a `Place`.
-    Field { width: Width, load: bool, store: bool },
+    /// A field's value at the point.
+    Field(Point),
     /// A value at the point that is never in memory.
     Temp(Width),
-    /// The address of a field's point. Its words are the address at the box's first point, and the
-    /// strides of the first two axes in bytes.
+    /// The address of a field's point, where this much of the element starts. Its words are the
+    /// address at the box's first point, and the strides of the first two axes in bytes.
     Place(Width),
     /// A word that changes evenly over the box: its first value and its step along each axis.
     Ramp,
@@ -151,21 +163,33 @@ pub(crate) enum Var {
     Terms(Codec, Width),
 }
 
+/// Where a pass finds one component of a field, and what it does there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Point {
+    pub width: Width,
+    /// The variable with the element's address.
+    pub place: usize,
+    /// For an array, the variable with the bytes between components, and this one's number.
+    pub component: Option<[usize; 2]>,
+    pub load: bool,
+    pub store: bool,
+}
+
 impl Var {
     pub fn words(self) -> usize {
         match self {
-            Self::Field { .. } | Self::Place(_) => 3,
+            Self::Place(_) => 3,
             Self::Ramp => 4,
             Self::Const(width) => width.words(),
             Self::Fixed | Self::Format | Self::Stride | Self::Scalar(_) => 1,
-            Self::Temp(_) | Self::Terms(..) => 0,
+            Self::Field(_) | Self::Temp(_) | Self::Terms(..) => 0,
         }
     }
 
     /// The width of its value.
     pub fn width(self) -> Width {
         match self {
-            Self::Field { width, .. } | Self::Terms(_, width) => width,
+            Self::Field(Point { width, .. }) | Self::Terms(_, width) => width,
             Self::Temp(width) | Self::Const(width) | Self::Scalar(width) => width,
             Self::Place(_) | Self::Ramp | Self::Fixed | Self::Format | Self::Stride => Width::WORD,
         }
@@ -239,6 +263,23 @@ impl Routine {
         offsets
     }
 
+    /// The values of fields that it loads or stores.
+    pub fn points(&self) -> impl Iterator<Item = (usize, Point)> {
+        self.vars.iter().enumerate().filter_map(|(i, var)| match var {
+            Var::Field(point) => Some((i, *point)),
+            _ => None,
+        })
+    }
+
+    /// The places around which kernels read for themselves.
+    pub fn views(&self) -> impl Iterator<Item = (usize, Width)> {
+        let is_taken = |var| self.calls.iter().any(|call| call.inputs.contains(&Input::Words(var)));
+        self.vars.iter().enumerate().filter_map(move |(i, var)| match var {
+            Var::Place(width) if is_taken(i) => Some((i, *width)),
+            _ => None,
+        })
+    }
+
     /// The variables that are reductions.
     pub fn reductions(&self) -> impl Iterator<Item = (usize, Codec)> {
         self.vars.iter().enumerate().filter_map(|(i, var)| match var {
@@ -289,6 +330,20 @@ impl Gate {
     /// Where the blocks' bins start.
     pub const BINS: usize = 128;
     pub const CONTROL_BYTES: usize = Self::BINS + MAX_REDUCTIONS * size_of::<abi::fold::Bins>();
+}
+
+/// What a GPU's thread needs for a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Of 32 bits each.
+    pub registers: u32,
+    /// The bytes of values for which the registers did not suffice.
+    pub spilled_bytes: u32,
+    /// The bytes of arrays that are indexed at run time, and of calls. Like spills, they are slow.
+    pub local_bytes: u32,
+    /// The threads in a block.
+    pub threads: u32,
 }
 
 /// A routine with its words, which one shard can run any number of times.

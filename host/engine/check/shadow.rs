@@ -94,7 +94,7 @@ impl<'a> Shadow<'a> {
             Operand::Stride(field, axis) => Operand::Stride(self.field(field)?, *axis),
             Operand::Halo(halo) => {
                 let mut boundaries = Boundaries::clone(&halo.boundaries);
-                for kernel in boundaries.sides.iter_mut().flatten().flat_map(|it| &mut it.kernel) {
+                for kernel in boundaries.kernels_mut() {
                     *kernel = self.call(kernel)?;
                 }
                 let (field, boundaries) = (self.field(&halo.field)?, Rc::new(boundaries));

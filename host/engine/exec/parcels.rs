@@ -7,10 +7,9 @@ use std::collections::VecDeque;
 use super::Executor;
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Gpu, Space, Span};
-use crate::engine::schedule::Boxes;
-use crate::engine::store::{Cells, FieldCell, Machine, Way};
+use crate::engine::schedule::copy_now;
+use crate::engine::store::{FieldCell, Machine, Part, Way};
 use crate::error::Result;
-use crate::gpu_kernels::transfer::BoxCopy;
 
 /// The outboxes of other ranks that stay mapped.
 const MOST_MAPPED: usize = 16;
@@ -100,28 +99,11 @@ fn copy_whole(
     let storage = field.stored(machine)?;
     let [_, rows, row] = field.partition.whole().hi;
     let in_c_order = [rows * row, row, 1].map(|stride| stride * storage.width.size as i64);
-    let mut launches = Vec::new();
-    for (local, part) in storage.parts.iter().enumerate() {
-        let own = field.partition.box_of(local);
-        if own.is_empty() {
-            continue;
-        }
-        let end =
-            |zero, strides: [i64; 3]| (zero, (0..3).map(|a| own.lo[a] * strides[a]).sum(), strides);
-        let mut ends = [end(packed, in_c_order), end(part.address([0; 3]), part.strides)];
-        ends.rotate_left(usize::from(is_outgoing));
-        let [(source, from, from_strides), (target, to, to_strides)] = ends;
-        let inner = [1, 2].map(|axis| own.extents()[axis] as u32);
-        let table = Cells::of::<BoxCopy>(machine, 1)?;
-        let whole = BoxCopy { first: 0, inner, from, from_strides, to, to_strides };
-        table.write(machine, bytemuck::bytes_of(&whole))?;
-        let boxes = Boxes { address: table.address(local), count: 1, points: own.points() };
-        let launch = boxes.copy(source, target, storage.width, machine.gates()?.of(local));
-        launches.push((local, launch, table));
-    }
-    for (local, launch, _) in &launches {
-        // SAFETY: the box is the shard's own, and `packed` has room for all points.
-        unsafe { machine.devices[*local].launch(launch)? };
-    }
-    machine.drain(call)
+    let packed = Part::new(None, packed, [0; 3], in_c_order, storage.width.align as i64);
+    let boxes = storage.parts.iter().enumerate().map(|(local, part)| {
+        let ends = if is_outgoing { [part, &packed] } else { [&packed, part] };
+        (local, field.partition.box_of(local), ends)
+    });
+    // SAFETY: each box is its shard's own, and `packed` has room for all points.
+    unsafe { copy_now(machine, boxes, storage.width, call) }
 }

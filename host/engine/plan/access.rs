@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 use kernweave_device::abi::Role;
 
-use super::{After, Apply, Operand, Pass, writes};
+use super::{After, Apply, Operand, Pass, Side, writes};
 use crate::engine::store::FieldCell;
 use crate::gpu_kernels::total::MAX_REDUCTIONS;
 
-/// More fields or kernels than these in one pass would overfill a GPU thread's registers.
+/// More fields, components or kernels than these in one pass would overfill a GPU thread's registers.
 const MOST_FIELDS: usize = 24;
+const MOST_COMPONENTS: usize = 160;
 const MOST_CALLS: usize = 64;
 /// A launch carries 4 KiB of arguments.
 const MOST_WORDS: usize = 480;
@@ -27,6 +28,10 @@ pub(crate) struct Use {
     pub wide: bool,
     /// The boundaries that its halo is filled from.
     boundaries: Option<u64>,
+    /// A bit for each side: those that are not periodic in that halo, and those beyond which another
+    /// field's boundary has it filled as if they were.
+    walls: u8,
+    overwritten: u8,
 }
 
 /// A scalar, or with no index a whole table.
@@ -83,26 +88,40 @@ impl Access {
     fn entry(&mut self, field: &Rc<FieldCell>) -> &mut Use {
         let place = self.fields.iter().position(|known| known.field.id == field.id);
         let place = place.unwrap_or_else(|| {
-            let (loaded, written, wide, boundaries) = Default::default();
-            self.fields.push(Use { field: field.clone(), loaded, written, wide, boundaries });
+            self.fields.push(Use {
+                field: field.clone(),
+                loaded: false,
+                written: false,
+                wide: false,
+                boundaries: None,
+                walls: 0,
+                overwritten: 0,
+            });
             self.fields.len() - 1
         });
         &mut self.fields[place]
     }
 
     fn add_call(&mut self, call: &Apply) {
-        for (operand, role) in call.operands() {
+        for ((operand, role), (.., portion)) in call.operands().zip(call.portions()) {
             let reads = !matches!(role, Role::Write | Role::Reduce(_));
             // A reduction is written by the tail.
             let writes = writes(role) && !matches!(role, Role::Reduce(_));
+            let components = portion.slice.count;
+            let of_arrays = if portion.taken > 1 { 16 } else { 0 };
             self.words += match (operand, role) {
                 (_, Role::Row) => ROW_WORDS,
                 (_, Role::Index { dims }) => 5 * usize::from(dims),
-                (_, Role::Across { .. }) => 10,
-                (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => 6,
-                (Operand::Const(width, _) | Operand::PerShard(width, _), _) => width.words(),
-                (Operand::Scalar(slot), _) => slot.cells.width.words(),
+                (_, Role::Across { .. }) => (10 + of_arrays) * portion.rounds(),
+                (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => {
+                    (6 + of_arrays) * portion.rounds()
+                }
+                (Operand::Const(width, _) | Operand::PerShard(width, _), _) => {
+                    width.unit().words() * components
+                }
+                (Operand::Scalar(_), _) => components,
                 (Operand::Table(_), _) => 2,
+                (Operand::Field(field), _) => usize::from(field.element.width.components > 1),
                 _ => 0,
             };
             let key = match operand {
@@ -112,7 +131,7 @@ impl Access {
             };
             self.cells_read.extend(key.filter(|_| reads));
             self.cells_written.extend(key.filter(|_| writes));
-            self.reductions += usize::from(matches!(role, Role::Reduce(_)));
+            self.reductions += if matches!(role, Role::Reduce(_)) { components } else { 0 };
             if let Some(field) = operand.field() {
                 let entry = self.entry(field);
                 entry.loaded |= reads && !entry.written;
@@ -120,12 +139,17 @@ impl Access {
                 entry.wide |= !matches!(role, Role::Read | Role::Update | Role::Write);
             }
             if let Operand::Halo(halo) = operand {
-                self.entry(&halo.field).boundaries = Some(halo.boundaries.id);
+                let wraps = halo.boundaries.wraps().into_iter().flatten();
+                let wraps = wraps.fold(0, |bits, wraps| 2 * bits + u8::from(wraps));
+                let entry = self.entry(&halo.field);
+                entry.boundaries = Some(halo.boundaries.id);
+                entry.walls |= !wraps;
+                for other in halo.boundaries.insides().filter_map(|(operand, _)| operand.field()) {
+                    self.entry(other).overwritten |= wraps;
+                }
                 // No statement writes the ghosts of a borrowed field.
                 let sides = halo.boundaries.sides.iter().flatten();
-                for kernel in
-                    sides.filter(|side| side.lender().is_none()).flat_map(|side| &side.kernel)
-                {
+                for kernel in sides.filter(|side| side.lender().is_none()).flat_map(Side::kernels) {
                     let words = self.words;
                     self.add_call(kernel);
                     self.words = words;
@@ -143,7 +167,8 @@ impl Access {
     pub(super) fn races_with(&self, later: &Self) -> bool {
         self.shared(later).any(|(a, b)| {
             let differ = a.boundaries.zip(b.boundaries).is_some_and(|(a, b)| a != b);
-            a.written && b.wide || a.wide && b.written || differ
+            let spoil = a.walls & b.overwritten != 0 || b.walls & a.overwritten != 0;
+            a.written && b.wide || a.wide && b.written || differ || spoil
         })
     }
 
@@ -155,33 +180,58 @@ impl Access {
             || meet(&self.cells_written, &other.cells_written)
     }
 
+    /// Whether it writes a scratch field that `later` reads.
+    pub(super) fn hands_scratch_to(&self, later: &Self) -> bool {
+        self.shared(later).any(|(a, b)| a.written && b.loaded && a.field.is_scratch.get())
+    }
+
+    /// The bytes that it moves for a point, if of the scratch fields only `later` reads any.
+    pub(super) fn traffic_before(&self, later: &Self) -> usize {
+        let bytes = |used: &Use| {
+            let is_read =
+                later.fields.iter().any(|next| next.field.id == used.field.id && next.loaded);
+            let is_stored = used.written && (is_read || !used.field.is_scratch.get());
+            (usize::from(used.loaded) + usize::from(is_stored)) * used.field.element.width.size
+        };
+        self.fields.iter().map(bytes).sum()
+    }
+
     /// Whether one launch has room for all of these.
     pub(super) fn fit(all: &[&Self]) -> bool {
-        let mut fields: Vec<_> = all.iter().flat_map(|a| &a.fields).map(|u| u.field.id).collect();
+        let fields = all.iter().flat_map(|access| &access.fields).map(|used| &used.field);
+        let mut fields =
+            Vec::from_iter(fields.map(|field| (field.id, field.element.width.components)));
         fields.sort_unstable();
         fields.dedup();
         let total =
             |count: fn(&Self) -> usize| all.iter().map(|access| count(access)).sum::<usize>();
         fields.len() <= MOST_FIELDS
+            && fields.iter().map(|(_, components)| components).sum::<usize>() <= MOST_COMPONENTS
             && total(|access| access.calls) <= MOST_CALLS
             && total(|access| access.reductions) <= MAX_REDUCTIONS
             && total(|access| access.words) + 3 * fields.len() <= MOST_WORDS
     }
 
-    /// Whether a statement alone is too much for a launch.
-    pub fn exceeds_a_launch(pass: &Pass) -> bool {
-        let is_plain = |operand: &Operand| match operand {
-            Operand::Const(width, _) | Operand::PerShard(width, _) => width.words() <= ROW_WORDS,
-            Operand::Scalar(slot) => slot.cells.width.words() <= ROW_WORDS,
-            _ => true,
+    /// Why a statement alone is too much for a launch, if it is.
+    pub fn excess(pass: &Pass) -> Option<String> {
+        let is_plain = |operand: &Operand| {
+            operand.width().is_none_or(|width| width.components == 1 && width.words() <= ROW_WORDS)
         };
         // Most statements have too few operands for a closer look.
         let mut operands = pass.calls.iter().flat_map(|call| call.args.iter().chain(&call.outputs));
         let few = MAX_REDUCTIONS.min(MOST_WORDS / ROW_WORDS);
         if operands.by_ref().take(few).all(is_plain) && operands.next().is_none() {
-            return false;
+            return None;
         }
-        let access = Self::of([pass]);
-        access.reductions > MAX_REDUCTIONS || access.words + 3 * access.fields.len() > MOST_WORDS
+        let Self { reductions, words, fields, .. } = Self::of([pass]);
+        if reductions > MAX_REDUCTIONS {
+            return Some(format!(
+                "a kernel reduces at most {MAX_REDUCTIONS} numbers, not {reductions}; return them \
+                 into a scratch field, and take its `sum`, `max` or `min`"
+            ));
+        }
+        let cause = "this statement has too many operands for one launch; split it, or pass large \
+                     parameters as a table";
+        (words + 3 * fields.len() > MOST_WORDS).then(|| cause.into())
     }
 }

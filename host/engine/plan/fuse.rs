@@ -55,22 +55,29 @@ fn checked(statements: Vec<Statement>) -> Vec<Step> {
 /// ends a group has `false`.
 pub(super) fn joins(statements: &[Statement]) -> Vec<Option<bool>> {
     let mut fuser = Fuser { fuse: true, done: Vec::new(), open: None };
-    let joins = |statement: &Statement| {
+    let mut joins = vec![None; statements.len()];
+    let mut passes = Vec::new();
+    for (place, statement) in statements.iter().enumerate() {
         match statement {
             Statement::Pass(pass) if pass.domain.is_some() => {
                 fuser.pass(pass.clone());
-                return fuser.open.as_ref().map(|open| open.group.passes.len() > 1);
+                passes.push(place);
             }
             Statement::Pass(pass) => fuser.after(pass.site, After::Scalars(pass.clone())),
             Statement::Swap(pair, site) => fuser.after(site, After::Swap(pair.clone())),
             _ => {
                 fuser.close();
-                return Some(false);
+                joins[place] = Some(false);
             }
         }
-        None
-    };
-    statements.iter().map(joins).collect()
+    }
+    fuser.close();
+    let within_groups = fuser.done.iter().flat_map(|step| match step {
+        Step::Group(group) => 0..group.passes.len(),
+        _ => 0..0,
+    });
+    passes.into_iter().zip(within_groups).for_each(|(place, n)| joins[place] = Some(n > 0));
+    joins
 }
 
 struct Fuser {
@@ -84,6 +91,47 @@ struct Open {
     group: Group,
     passes: Access,
     tail: Access,
+}
+
+impl Open {
+    /// Gives up the last passes if they move fewer bytes beside `next`, which cannot join here. So
+    /// slopes go with the update that needs them, and not with the search for its time step.
+    fn part_with_makers_of(&mut self, next: &Pass) -> Vec<Pass> {
+        let Self { group, passes, tail } = self;
+        let has_stop = group.tail.iter().any(|after| matches!(after, After::Stop(_)));
+        let own = Access::of([next]);
+        if has_stop || !can_share_a_group(group, next) || !passes.hands_scratch_to(&own) {
+            return Vec::new();
+        }
+        let cost = |cut: usize| {
+            let staying = Access::of(&group.passes[..cut]);
+            let leaving = Access::of(&group.passes[cut..]);
+            let together = Access::of(group.passes[cut..].iter().chain([next]));
+            let can_leave = !group.passes[cut..].iter().any(Pass::reduces)
+                && !leaving.depends_on(tail)
+                && !leaving.races_with(&own)
+                && Access::fit(&[&together]);
+            can_leave.then(|| {
+                staying.traffic_before(&together) + together.traffic_before(&Access::default())
+            })
+        };
+        let Some(mut least) = cost(group.passes.len()) else { return Vec::new() };
+        let mut best = group.passes.len();
+        for (cut, cost) in (1..best).rev().map_while(|cut| Some((cut, cost(cut)?))) {
+            if cost < least {
+                (best, least) = (cut, cost);
+            }
+        }
+        group.passes.split_off(best)
+    }
+}
+
+fn can_share_a_group(group: &Group, pass: &Pass) -> bool {
+    let is_line = pass.domain.as_ref().is_some_and(|domain| domain.line.is_some());
+    group.domain().is_none_or(|domain| Some(domain) == pass.domain.as_ref())
+        && !is_raw(group)
+        && pass.raw.is_none()
+        && !is_line
 }
 
 impl Fuser {
@@ -117,11 +165,14 @@ impl Fuser {
 
     fn pass(&mut self, pass: Pass) {
         let joins = self.fuse && self.make_room(&pass);
+        let followers = self.open.as_mut().filter(|_| self.fuse && !joins);
+        let followers = followers.map(|open| open.part_with_makers_of(&pass)).unwrap_or_default();
         let open = self.group(joins, pass.site);
         if open.group.passes.is_empty() {
-            open.group.site = pass.site;
+            open.group.site = followers.first().unwrap_or(&pass).site;
         }
-        open.passes.add(&pass);
+        followers.iter().chain([&pass]).for_each(|pass| open.passes.add(pass));
+        open.group.passes.extend(followers);
         for operand in pass.calls.iter().flat_map(|call| call.operands()) {
             if let (Operand::Scalar(slot), Role::Reduce(_)) = operand {
                 let finish = After::Finish(slot.clone());
@@ -136,11 +187,7 @@ impl Fuser {
     fn make_room(&mut self, pass: &Pass) -> bool {
         let Some(Open { group, passes, tail }) = &mut self.open else { return false };
         let access = Access::of([pass]);
-        let is_line = pass.domain.as_ref().is_some_and(|domain| domain.line.is_some());
-        if group.domain().is_some_and(|domain| Some(domain) != pass.domain.as_ref())
-            || is_raw(group)
-            || pass.raw.is_some()
-            || is_line
+        if !can_share_a_group(group, pass)
             || group.tail.iter().any(|after| matches!(after, After::Stop(_)))
             || passes.races_with(&access)
             || !Access::fit(&[passes, tail, &access])

@@ -137,10 +137,16 @@ impl Key {
         self.is_in_boundary = true;
         side.kernel.iter().for_each(|kernel| self.call(kernel));
         self.is_in_boundary = false;
+        self.words.push(side.components.len() as u64);
+        for (slice, rule) in &side.components {
+            slice.hash(self);
+            self.side(rule);
+        }
     }
 
     fn call(&mut self, call: &Apply) {
         self.words.push(call.code.map_or(0, |code| std::ptr::from_ref(code.0) as u64));
+        call.slices.hash(self);
         for operand in call.args.iter().chain(&call.outputs) {
             discriminant(operand).hash(self);
             match operand {
@@ -172,7 +178,8 @@ impl Key {
     }
 
     fn field(&mut self, field: &Rc<FieldCell>) {
-        let element = field.element.name.as_ptr() as u64;
+        let element =
+            field.element.name.as_ptr() as u64 ^ (field.element.width.components as u64) << 48;
         self.object(field.id, |base| Object {
             is_field: true,
             other_holders: Rc::strong_count(field),

@@ -1,12 +1,14 @@
 //! Turns statements into fused groups. Nothing here touches a device or talks to a rank.
 
 mod access;
+mod apply;
 mod fuse;
 mod key;
 mod liveness;
 mod scratch;
 mod statement;
 mod trips;
+mod walls;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -14,10 +16,12 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 pub(crate) use access::{Access, Use};
+pub(crate) use apply::*;
 pub(crate) use key::{Key, Object, are_alike};
 pub(crate) use scratch::with_zeros;
 pub(crate) use statement::*;
 pub(crate) use trips::TripFinder;
+pub(crate) use walls::*;
 
 use crate::engine::store::{FieldCell, Slot};
 use crate::error::Site;

@@ -38,6 +38,10 @@ fn each_use(statement: &Statement, visit: &mut dyn FnMut(&Rc<FieldCell>, bool)) 
         Statement::Pass(pass) => {
             for (operand, role) in pass.calls.iter().flat_map(Apply::operands) {
                 let Some(field) = operand.field() else { continue };
+                if let Operand::Halo(halo) = operand {
+                    let others = halo.boundaries.insides().filter_map(|(other, _)| other.field());
+                    others.for_each(|other| visit(other, false));
+                }
                 let covers = |domain: &Domain| domain.cuboid == field.partition.whole();
                 visit(field, role == Role::Write && pass.domain.as_ref().is_some_and(covers));
             }

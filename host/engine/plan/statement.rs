@@ -3,12 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use bytemuck::Pod;
 use kernweave_device::abi::Role;
-use smallvec::{SmallVec, smallvec};
 
-use crate::backend::device::{Code, Foreign, Shape, Width};
-use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, MatrixStore, Partition, Slot};
+use super::{Apply, Beyond, Boundaries, Operand};
+use crate::backend::device::{Code, Foreign, Shape};
+use crate::engine::store::{Cuboid, FieldCell, Machine, Partition, Slot};
 use crate::error::{Result, Site};
 
 pub(crate) enum Statement {
@@ -118,140 +117,11 @@ impl Domain {
     }
 }
 
-/// One kernel with its operands. Without a kernel, the one argument is copied to the one output.
-#[derive(Clone)]
-pub(crate) struct Apply {
-    pub code: Option<Code>,
-    pub args: Args,
-    pub outputs: Outputs,
-}
-
-/// An open loop records each statement on every trip, so the usual ones take no heap for these.
-pub(crate) type Args = SmallVec<[Operand; 3]>;
-pub(crate) type Outputs = SmallVec<[Operand; 1]>;
-
-impl Apply {
-    pub fn copy(from: Operand, to: Operand) -> Self {
-        Self { code: None, args: smallvec![from], outputs: smallvec![to] }
-    }
-
-    /// The arguments and then the outputs, each with what the kernel does to it.
-    pub fn operands(&self) -> impl Iterator<Item = (&Operand, Role)> {
-        let operands = self.args.iter().chain(&self.outputs).enumerate();
-        operands.map(|(place, operand)| (operand, role_at(self.code, place)))
-    }
-
-    pub fn operands_mut(&mut self) -> impl Iterator<Item = (&mut Operand, Role)> {
-        let operands = self.args.iter_mut().chain(&mut self.outputs).enumerate();
-        operands.map(|(place, operand)| (operand, role_at(self.code, place)))
-    }
-}
-
-#[inline]
-fn role_at(code: Option<Code>, place: usize) -> Role {
-    let Some(Code(code)) = code else { return [Role::Read, Role::Write][place] };
-    code.args.get(place).unwrap_or_else(|| &code.outputs[place - code.args.len()]).role
-}
-
-#[derive(Clone)]
-pub(crate) enum Operand {
-    Field(Rc<FieldCell>),
-    /// A field that is read around the point.
-    Halo(Halo),
-    /// In a boundary kernel, the field whose halo it fills.
-    Own,
-    Scalar(Slot),
-    Table(Rc<Cells>),
-    Const(Width, Rc<[u64]>),
-    /// The words of a value for each of this rank's shards.
-    PerShard(Width, Rc<[Vec<u64>]>),
-    /// A value that lives within one pass, by its number there.
-    Temp(Width, usize),
-    /// The elements from one point of a field to the next along an internal axis, as they are when
-    /// the launch runs.
-    Stride(Rc<FieldCell>, usize),
-    Matrix(Rc<MatrixStore>),
-    Index,
-}
-
-impl Operand {
-    pub fn constant<T: Pod>(value: T) -> Self {
-        Self::Const(Width::of::<T>(), words_of(&value).into())
-    }
-
-    pub fn zeros(width: Width) -> Self {
-        Self::Const(width, vec![0; width.words()].into())
-    }
-
-    /// That of its field, scalar or table.
-    pub fn id(&self) -> Option<u64> {
-        match self {
-            Self::Scalar(Slot { cells, .. }) | Self::Table(cells) => Some(cells.id),
-            _ => self.field().map(|field| field.id),
-        }
-    }
-
-    pub fn field(&self) -> Option<&Rc<FieldCell>> {
-        match self {
-            Self::Field(field) | Self::Halo(Halo { field, .. }) => Some(field),
-            _ => None,
-        }
-    }
-}
-
-/// A value as a kernel takes it.
-pub(crate) fn words_of<T: Pod>(value: &T) -> Vec<u64> {
-    let mut words = vec![0; Width::of::<T>().words()];
-    bytemuck::cast_slice_mut(&mut words)[..size_of::<T>()]
-        .copy_from_slice(bytemuck::bytes_of(value));
-    words
-}
-
 #[derive(Clone)]
 pub(crate) struct Halo {
     pub field: Rc<FieldCell>,
     pub boundaries: Rc<Boundaries>,
     pub width: i64,
-}
-
-/// What lies beyond the walls of a grid.
-#[derive(Clone, Default)]
-pub(crate) struct Boundaries {
-    /// 0 for zeros on all sides, and otherwise a number of its own.
-    pub id: u64,
-    /// The lower and the upper side of each internal axis.
-    pub sides: [[Side; 2]; 3],
-    /// The axis and the side of each wall whose faces hold its value, in the order of their setting.
-    pub pins: Vec<[usize; 2]>,
-}
-
-/// The points beyond one wall get the values that `beyond` leads to, and then `kernel` runs on them.
-/// With neither they are 0. A kernel that copies from a field takes that one's ghosts.
-#[derive(Clone, Default)]
-pub(crate) struct Side {
-    pub beyond: Beyond,
-    pub kernel: Option<Apply>,
-}
-
-impl Side {
-    /// Whether what it writes is independent of the field's values.
-    pub fn is_constant(&self) -> bool {
-        self.kernel.as_ref().is_none_or(|kernel| kernel.code.is_none())
-    }
-
-    /// The borrowed field whose ghosts lie beyond the wall.
-    pub fn lender(&self) -> Option<&Rc<FieldCell>> {
-        self.kernel.as_ref()?.args.first()?.field()
-    }
-}
-
-/// Where a position beyond a wall leads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Beyond {
-    #[default]
-    Nowhere,
-    Wrap,
-    Mirror,
 }
 
 /// For one axis of a copy's target, where each position comes from.

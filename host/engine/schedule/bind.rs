@@ -158,7 +158,7 @@ impl Binder<'_> {
         for (local, table) in tables.iter().enumerate() {
             let Some(table) = table else { continue };
             let [from, to] = ends.each_ref().map(|storage| storage.parts[local].address([0; 3]));
-            self.launch(local, table.boxes.copy(from, to, ends[0].width, self.gates.of(local)))?;
+            self.launch(local, table.boxes.copy(from, to, copy.width, self.gates.of(local)))?;
         }
         self.commands.kept.extend([tables as _, copy.clone() as _]);
         Ok(())
@@ -174,12 +174,12 @@ impl Binder<'_> {
 
     /// Unpacks a copy, and runs the boundaries' kernels.
     fn receive(&mut self, Copying { copy, ends, filling, .. }: &Copying) -> Result<()> {
-        self.fetch(&copy.route, ends[0].width)?;
+        self.fetch(&copy.route, copy.width)?;
         for (local, table) in copy.receives.iter().enumerate() {
             let Some(table) = table else { continue };
             let from = copy.route.inbox(local, self.turns[0]);
             let to = ends[1].parts[local].address([0; 3]);
-            self.launch(local, table.boxes.copy(from, to, ends[0].width, self.gates.of(local)))?;
+            self.launch(local, table.boxes.copy(from, to, copy.width, self.gates.of(local)))?;
         }
         let Some(filling) = filling.as_ref().filter(|filling| filling.needs_kernels) else {
             return Ok(());
@@ -227,7 +227,16 @@ impl Binder<'_> {
             let first = matrix.partition.box_of(machine.local.start + local).lo;
             let from = storage.parts[local].address(first);
             let gate = self.gates.of(local);
-            self.launch(local, runs.copy_listed(list.address(), from, storage.width, gate))?;
+            self.launch(
+                local,
+                runs.copy_listed(
+                    list.address(),
+                    from,
+                    storage.parts[local].gap,
+                    storage.width,
+                    gate,
+                ),
+            )?;
         }
         self.commands.kept.push(route.clone());
         Ok(())
@@ -304,7 +313,7 @@ impl Binder<'_> {
             shape = Shape::Points([1; 3]);
         } else if let Some(entry) = raw.foreign.clone() {
             self.machine.devices[local].gpu().map(|gpu| gpu.compile_foreign(&entry)).transpose()?;
-            let args = self.foreign_args(pass, &words)?;
+            let args = self.foreign_args(pass, &words, local)?;
             self.commands.list.push(Command::Foreign { local, entry, args, shape });
             return Ok(());
         }
@@ -313,17 +322,21 @@ impl Binder<'_> {
 
     /// The words of each parameter of a foreign entry, which takes scalars by value. The queued work
     /// must be done if it has any.
-    fn foreign_args(&self, pass: &Lowered, words: &[u64]) -> Result<Vec<Vec<u64>>> {
-        let operands = &self.stage.group().expect("a pass").passes[0].calls[0].args;
+    fn foreign_args(&self, pass: &Lowered, words: &[u64], local: usize) -> Result<Vec<Vec<u64>>> {
+        let call = &self.stage.group().expect("a pass").passes[0].calls[0];
         let offsets = pass.routine.offsets();
+        let mut inputs = pass.routine.calls[0].inputs.iter().map(|input| input.var());
         let mut args = Vec::new();
-        for (operand, input) in operands.iter().zip(&pass.routine.calls[0].inputs) {
-            let words = &words[offsets[input.var()]..offsets[input.var() + 1]];
+        for (operand, _, portion) in call.portions() {
+            let var = inputs.by_ref().take(portion.taken).last().expect("it has a variable");
+            let words = &words[offsets[var]..offsets[var + 1]];
             match operand {
                 Operand::Table(_) => args.extend(words.iter().map(|&word| vec![word])),
                 Operand::Scalar(slot) => {
                     slot.push_words(self.machine, args.push_mut(Vec::new()))?
                 }
+                Operand::Const(_, whole) => args.push(whole.to_vec()),
+                Operand::PerShard(_, all) => args.push(all[local].clone()),
                 _ => args.push(words.to_vec()),
             }
         }

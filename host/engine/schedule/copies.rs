@@ -11,44 +11,44 @@ use rustc_hash::FxHashMap;
 use super::boxes::{Piece, pieces};
 use super::packing::Boxes;
 use crate::backend::comm::Call;
-use crate::backend::device::{Buffer, Device};
-use crate::engine::plan::AxisMap;
-use crate::engine::store::{FieldCell, Machine, Message, Route, Storage, Way};
+use crate::backend::device::{Buffer, Device, Width};
+use crate::engine::plan::{AxisMap, Beyond};
+use crate::engine::store::{FieldCell, Machine, Message, Part, Route, Storage, Way};
 use crate::error::Result;
 use crate::gpu_kernels::transfer::BoxCopy;
 
 /// Past this many kinds of copy, or sets of addresses for one, all are made again as needed.
 const MOST_CACHED: usize = 1024;
 
+/// Which points a copy takes to where.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Manner {
+    pub maps: [AxisMap; 3],
+    /// With a halo, the two fields are one.
+    pub halo: i64,
+    /// The axes beyond whose ends no pass reads the halo.
+    pub wraps: [bool; 3],
+    /// Copies that are under way together need inboxes of their own.
+    pub slot: usize,
+}
+
 /// All that a copy depends on but addresses. It is the same on all ranks.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     partitions: [u64; 2],
     /// What the strides depend on besides the partitions.
-    geometries: [(i64, u64); 2],
-    maps: [AxisMap; 3],
-    halo: i64,
-    size: usize,
-    /// Copies that are under way together need inboxes of their own.
-    slot: usize,
+    geometries: [(i64, u64, Width); 2],
+    manner: Manner,
 }
 
 impl Shape {
-    /// With a `halo`, the two fields are one.
-    pub fn new(
-        fields: [&FieldCell; 2],
-        ends: &[Rc<Storage>; 2],
-        maps: [AxisMap; 3],
-        halo: i64,
-        slot: usize,
-    ) -> Self {
+    pub fn new(fields: [&FieldCell; 2], ends: &[Rc<Storage>; 2], manner: Manner) -> Self {
         Self {
             partitions: fields.map(|field| field.partition.hash()),
-            geometries: ends.each_ref().map(|storage| (storage.pad, storage.borrowed)),
-            maps,
-            halo,
-            size: fields[0].element.width.size,
-            slot,
+            geometries: ends
+                .each_ref()
+                .map(|storage| (storage.pad, storage.borrowed, storage.width)),
+            manner,
         }
     }
 }
@@ -75,8 +75,8 @@ impl Copies {
     }
 }
 
-/// The offset of a box's first point and its strides, in bytes.
-type End = (i64, [i64; 3]);
+/// The offset of a box's first point, its strides, and the gap between components, in bytes.
+type End = (i64, [i64; 3], i64);
 
 #[derive(Clone, Default)]
 struct List {
@@ -85,10 +85,24 @@ struct List {
 }
 
 impl List {
-    fn push(&mut self, piece: &Piece, (from, from_strides): End, (to, to_strides): End) {
+    fn push(
+        &mut self,
+        piece: &Piece,
+        (from, from_strides, from_gap): End,
+        (to, to_strides, to_gap): End,
+    ) {
         let [_, rows, row] = piece.to.extents();
         let inner = [rows as u32, row as u32];
-        self.boxes.push(BoxCopy { first: self.points, inner, from, from_strides, to, to_strides });
+        let gaps = [from_gap, to_gap];
+        self.boxes.push(BoxCopy {
+            first: self.points,
+            inner,
+            from,
+            from_strides,
+            to,
+            to_strides,
+            gaps,
+        });
         self.points += piece.to.points();
     }
 
@@ -115,6 +129,8 @@ pub(super) type Tables = Vec<Option<Table>>;
 /// All that one kind of copy needs on this rank.
 pub(super) struct Copy {
     pub route: Rc<Route>,
+    /// That of the end which splits its elements, if only one does.
+    pub width: Width,
     /// Whether any points pass between two shards of the job.
     pub crosses: bool,
     /// Whether a shard of this rank writes the field of another.
@@ -136,17 +152,26 @@ impl Copy {
         fields: [&FieldCell; 2],
         ends: &[Rc<Storage>; 2],
     ) -> Result<Self> {
-        let mut pieces = pieces(&fields[0].partition, &fields[1].partition, shape.maps, shape.halo);
+        let Manner { maps, halo, wraps, .. } = shape.manner;
+        let mut pieces = pieces(&fields[0].partition, &fields[1].partition, maps, halo);
+        let whole = fields[1].partition.whole();
+        pieces.retain(|Piece { to, .. }| {
+            let mut beyond = (0..3).filter(|&axis| !(0..whole.hi[axis]).contains(&to.lo[axis]));
+            // A boundary's kernel may update any mirrored point.
+            let is_mirrored = |axis: usize| maps[axis].beyond.contains(&Beyond::Mirror);
+            !beyond.clone().any(|axis| wraps[axis]) || beyond.any(is_mirrored)
+        });
         let is_within = |piece: &Piece| piece.shards[0] == piece.shards[1];
         let crosses = !pieces.iter().all(is_within);
         pieces.retain(|piece| piece.shards.iter().any(|shard| machine.local.contains(shard)));
-        pieces.retain(|piece| shape.halo == 0 || !is_within(piece) || piece.from != piece.to.lo);
+        pieces.retain(|piece| halo == 0 || !is_within(piece) || piece.from != piece.to.lo);
         pieces.sort_by_key(|piece| piece.shards);
 
         let mut outgoing = vec![(List::default(), Vec::new()); machine.devices.len()];
         let mut incoming = vec![List::default(); machine.devices.len()];
         let mut messages = Vec::new();
-        let size = shape.size as i64;
+        let width = ends[usize::from(ends[0].width.components == 1)].width;
+        let (size, unit) = (width.size as i64, width.unit().size as i64);
         let offset = |at: [i64; 3], strides: [i64; 3]| (0..3).map(|a| at[a] * strides[a]).sum();
         for pieces in pieces.chunk_by(|a, b| a.shards == b.shards) {
             let [from, to] = pieces[0].shards;
@@ -154,17 +179,19 @@ impl Copy {
             let mut points = 0;
             for piece in pieces {
                 let [_, rows, row] = piece.to.extents();
-                let packed = |at: u64| (at as i64 * size, [rows * row * size, row * size, size]);
+                let gap = piece.to.points() as i64 * unit;
+                let packed =
+                    |at: u64| (at as i64 * size, [rows * row * unit, row * unit, unit], gap);
                 let target = |local: usize| {
-                    let strides = ends[1].parts[local].strides;
-                    (offset(piece.to.lo, strides), strides)
+                    let Part { strides, gap, .. } = ends[1].parts[local];
+                    (offset(piece.to.lo, strides), strides, gap)
                 };
                 if let Some(local) = machine.local_of(from) {
-                    let strides = ends[0].parts[local].strides;
-                    let steps = [0, 1, 2].map(|a| strides[shape.maps[a].axis] * piece.steps[a]);
+                    let Part { strides, gap, .. } = ends[0].parts[local];
+                    let steps = [0, 1, 2].map(|a| strides[maps[a].axis] * piece.steps[a]);
                     let end =
                         if is_packed { packed(points) } else { target(to - machine.local.start) };
-                    outgoing[local].0.push(piece, (offset(piece.from, strides), steps), end);
+                    outgoing[local].0.push(piece, (offset(piece.from, strides), steps, gap), end);
                     outgoing[local].1.push(to);
                 }
                 if let Some(local) = machine.local_of(to).filter(|_| is_packed) {
@@ -178,7 +205,8 @@ impl Copy {
         Route::describe(machine, call, &messages);
         let receives = incoming.iter().zip(&machine.devices).map(|(list, on)| list.upload(on));
         Ok(Self {
-            route: Rc::new(Route::new(machine, call, &messages, shape.size)?),
+            route: Rc::new(Route::new(machine, call, &messages, width.size)?),
+            width,
             crosses,
             writes_partners: messages.iter().any(|message| message.points == 0),
             outgoing,

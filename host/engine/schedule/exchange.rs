@@ -3,10 +3,11 @@
 
 use std::rc::Rc;
 
-use super::copies::{Copies, Copy, Shape};
+use super::copies::{Copies, Copy, Manner, Shape};
 use super::fill::Fill;
 use super::{Stage, Work};
 use crate::backend::comm::{Call, Detail};
+use crate::engine::plan::{Beyond, Transfer};
 use crate::engine::store::{
     Cuboid, FieldCell, Filled, Machine, MatrixStore, Route, State, Storage,
 };
@@ -17,8 +18,10 @@ pub(super) struct Copying<'a> {
     pub call: Call,
     /// The source and the target.
     pub ends: [Rc<Storage>; 2],
-    /// None for a transfer.
+    /// None for a transfer, and for a field that another's boundary reads.
     pub filling: Option<Filling<'a>>,
+    /// Whether it writes beyond the walls of such a field.
+    spoils_halo: bool,
 }
 
 pub(super) struct Filling<'a> {
@@ -60,30 +63,49 @@ impl<'a> Exchange<'a> {
             let detail = Detail { layout, count: 0, element: field.element.name };
             Call::new(name, stage.call.site).with(detail)
         };
-        if let Work::Transfer(transfer) = &stage.work {
-            let fields = [&*transfer.from, &*transfer.to];
+        let copying = |name, fields: [&FieldCell; 2], manner: Manner| {
             let ends = [fields[0].stored(machine)?, fields[1].stored(machine)?];
-            let shape = Shape::new(fields, &ends, transfer.maps, 0, 0);
-            let call = call("copy", &transfer.from);
+            let (shape, call) = (Shape::new(fields, &ends, manner), call(name, fields[0]));
             let make = may_make.then_some(|| Copy::new(machine, call, &shape, fields, &ends));
-            let Some(copy) = copies.find(&shape, make)? else { return Ok(None) };
-            this.copies.push(Copying { copy, call, ends, filling: None });
+            let copy = copies.find(&shape, make)?;
+            Result::Ok(copy.map(|copy| Copying {
+                copy,
+                call,
+                ends,
+                filling: None,
+                spoils_halo: false,
+            }))
+        };
+        if let Work::Transfer(Transfer { from, to, maps, .. }) = &stage.work {
+            let manner = Manner { maps: *maps, halo: 0, wraps: [false; 3], slot: 0 };
+            let Some(copying) = copying("copy", [from, to], manner)? else { return Ok(None) };
+            this.copies.push(copying);
         }
         for (number, fill) in stage.fills.iter().enumerate() {
             let field = &*fill.halo.field;
-            let storage = field.stored(machine)?;
-            let (wanted, state) = (fill.wanted(), storage.state.get());
-            if state.halo.covers(wanted) {
+            let (wanted, state) = (fill.wanted(), field.stored(machine)?.state.get());
+            // Nothing tells whether another field has changed.
+            if state.halo.covers(wanted) && fill.others().next().is_none() {
                 continue;
             }
-            let ends = [storage.clone(), storage];
-            let shape = Shape::new([field; 2], &ends, fill.maps(), wanted.width, this.copies.len());
-            let call = call("halo exchange", field);
-            let make = may_make.then_some(|| Copy::new(machine, call, &shape, [field; 2], &ends));
-            let Some(copy) = copies.find(&shape, make)? else { return Ok(None) };
+            let halo = wanted.width;
+            for other in fill.others() {
+                let maps = fill.maps_of_others();
+                let manner = Manner { maps, halo, wraps: [false; 3], slot: this.copies.len() };
+                let Some(copying) = copying("halo exchange", [other; 2], manner)? else {
+                    return Ok(None);
+                };
+                let spoils_halo = maps.iter().any(|map| map.beyond.contains(&Beyond::Wrap));
+                this.copies.push(Copying { spoils_halo, ..copying });
+            }
+            let manner =
+                Manner { maps: fill.maps(), halo, wraps: fill.wraps, slot: this.copies.len() };
+            let Some(copying) = copying("halo exchange", [field; 2], manner)? else {
+                return Ok(None);
+            };
             let needs_kernels = !state.constants.covers(wanted);
             let filling = Some(Filling { number, fill, wanted, needs_kernels });
-            this.copies.push(Copying { copy, call, ends, filling });
+            this.copies.push(Copying { filling, ..copying });
         }
         for (number, (matrix, field)) in stage.gathers().iter().enumerate() {
             if !matrix.has_ghosts {
@@ -139,9 +161,15 @@ impl<'a> Exchange<'a> {
 
     /// The storages whose halos it fills, and their states afterwards.
     pub fn filled(&self) -> impl Iterator<Item = (&Rc<Storage>, State)> {
-        self.copies.iter().filter_map(|Copying { ends: [_, storage], filling, .. }| {
-            let Filling { fill, wanted, .. } = filling.as_ref()?;
-            Some((storage, fill.after(storage.state.get(), *wanted)))
-        })
+        self.copies.iter().filter_map(
+            |Copying { ends: [_, storage], filling, spoils_halo, .. }| {
+                if *spoils_halo {
+                    let is_touched = storage.state.get().is_touched;
+                    return Some((storage, State { is_touched, ..State::default() }));
+                }
+                let Filling { fill, wanted, .. } = filling.as_ref()?;
+                Some((storage, fill.after(storage.state.get(), *wanted)))
+            },
+        )
     }
 }

@@ -4,23 +4,39 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use bytemuck::Zeroable;
+use kernweave_device::abi::{Role, Wall};
+
 use super::lower::{Lowered, Part, lower};
 use crate::engine::plan::{
-    Access, Apply, AxisMap, Beyond, Domain, Group, Halo, Operand, Pass, Side,
+    Apply, AxisMap, Beyond, Domain, Group, Halo, Operand, Pass, Side, Slice,
 };
 use crate::engine::store::{Cuboid, FieldCell, Filled, State};
 use crate::error::Site;
 
 pub(super) struct Fill {
     pub halo: Halo,
+    /// The axes round which the kernels wrap for themselves, so that the halo stays empty there.
+    pub wraps: [bool; 3],
     site: Site,
     /// Most halos hold constants beyond the walls, and never need these.
     kernels: OnceCell<Vec<(Cuboid, Lowered)>>,
 }
 
 impl Fill {
-    pub fn new(halo: Halo, site: Site) -> Self {
-        Self { halo, site, kernels: OnceCell::new() }
+    pub fn new(halo: Halo, wraps: [bool; 3], site: Site) -> Self {
+        Self { halo, wraps, site, kernels: OnceCell::new() }
+    }
+
+    /// The other fields that its kernels read within the walls.
+    pub fn others(&self) -> impl Iterator<Item = &Rc<FieldCell>> {
+        self.halo.boundaries.insides().filter_map(|(operand, _)| operand.field())
+    }
+
+    /// What those need of their halos: the points of the grid, also round its periodic sides.
+    pub fn maps_of_others(&self) -> [AxisMap; 3] {
+        let only_wrap = |beyond| if beyond == Beyond::Wrap { beyond } else { Beyond::Nowhere };
+        self.maps().map(|map| AxisMap { beyond: map.beyond.map(only_wrap), ..map })
     }
 
     fn sides(&self) -> impl Iterator<Item = &Side> {
@@ -34,14 +50,19 @@ impl Fill {
 
     /// What a halo holds that is up to date now.
     pub fn wanted(&self) -> Filled {
-        let args = self.sides().flat_map(|side| &side.kernel).flat_map(|kernel| &kernel.args);
+        let args = self.halo.boundaries.kernels().flat_map(|kernel| &kernel.args);
         let versions = args.map(|arg| match arg {
             Operand::Scalar(slot) => slot.cells.version.get(),
             Operand::Table(cells) => cells.version.get(),
             _ => 0,
         });
         let Halo { boundaries, width, .. } = &self.halo;
-        Filled { boundaries: boundaries.id, width: *width, versions: versions.sum() }
+        Filled {
+            boundaries: boundaries.id,
+            width: *width,
+            versions: versions.sum(),
+            wraps: self.wraps,
+        }
     }
 
     /// The state of a storage once it has been filled.
@@ -56,7 +77,7 @@ impl Fill {
     /// Where the copied points come from.
     pub fn maps(&self) -> [AxisMap; 3] {
         [0, 1, 2].map(|axis| AxisMap {
-            beyond: self.halo.boundaries.sides[axis].each_ref().map(|side| side.beyond),
+            beyond: self.halo.boundaries.sides[axis].each_ref().map(Side::copies),
             ..AxisMap::same(axis)
         })
     }
@@ -67,7 +88,7 @@ impl Fill {
         let mut inner = field.partition.box_of(shard);
         for &axis in field.partition.axes() {
             let is_ready = |side: usize, at_wall: bool| {
-                let is_copied = boundaries.sides[axis][side].beyond != Beyond::Nowhere;
+                let is_copied = boundaries.sides[axis][side].copies() != Beyond::Nowhere;
                 let is_within = field.partition.counts()[axis] == 1;
                 !needs_kernels && at_wall && (!is_copied || is_within)
             };
@@ -93,23 +114,68 @@ impl Fill {
     fn kernel(&self, axis: usize, side: usize) -> Option<(Cuboid, Lowered)> {
         let Halo { field, boundaries, width } = &self.halo;
         let rule = &boundaries.sides[axis][side];
-        let mut call = match &rule.kernel {
-            Some(_) if rule.lender().is_some_and(|lender| lender.id == field.id) => return None,
-            Some(kernel) => kernel.clone(),
-            None if rule.beyond != Beyond::Nowhere => return None,
-            None => Apply::copy(Operand::zeros(field.element.width), Operand::Own),
-        };
-        let operands = call.args.iter_mut().chain(&mut call.outputs);
-        for own in operands.filter(|operand| matches!(operand, Operand::Own)) {
+        if rule.lender().is_some_and(|lender| lender.id == field.id) {
+            return None;
+        }
+        let mut calls = calls_of(rule, field);
+        let operands = calls.iter_mut().flat_map(Apply::operands_mut);
+        for (own, _) in operands.filter(|(operand, _)| matches!(operand, Operand::Own)) {
             *own = Operand::Field(field.clone());
+        }
+        if calls.is_empty() {
+            return None;
         }
         let partition = &field.partition;
         let domain = Some(Domain::whole(partition));
-        let passes = vec![Pass { calls: vec![call], domain, site: self.site, raw: None }];
+        let passes = vec![Pass { calls, domain, site: self.site, raw: None }];
         let group = Group { passes, ..Group::new(self.site) };
         let all = partition.whole().grown(partition.halo(*width));
         let first = [-width, partition.whole().hi[axis]][side];
-        let lowered = lower(&group, &Access::of(&group.passes), Part::Whole);
+        let lowered = lower(&group, Part::Whole, Some(self.wall(axis, side)));
         Some((all.with(axis, first, first + width), lowered))
     }
+
+    /// The outermost points on one side, with those beyond the periodic sides that meet it.
+    fn wall(&self, axis: usize, side: usize) -> Wall {
+        let Halo { field, boundaries, width } = &self.halo;
+        let (extents, wraps) = (field.partition.whole().hi, boundaries.wraps());
+        let mut wall = Wall::zeroed();
+        for along in 0..3 {
+            let [before, after] = wraps[along].map(|wraps| if wraps { *width } else { 0 });
+            wall.first[along] = -before;
+            wall.last[along] = extents[along] - 1 + after;
+        }
+        wall.first[axis] = [0, extents[axis] - 1][side];
+        wall.last[axis] = wall.first[axis];
+        wall.outward[axis] = [-1, 1][side];
+        wall
+    }
+}
+
+/// The calls that follow the copy beyond one wall. A component with a rule of its own gets the
+/// copied value back after the rule for all has run.
+fn calls_of(rule: &Side, field: &FieldCell) -> Vec<Apply> {
+    let width = field.element.width;
+    let call_of = |rule: &Side| match (&rule.kernel, rule.beyond) {
+        (None, Beyond::Nowhere) => Some(Apply::copy(Operand::zeros(width.unit()), Operand::Own)),
+        (kernel, _) => kernel.clone(),
+    };
+    let on = |slice: Slice, mut call: Apply| {
+        let is_own = |(operand, role): &(&Operand, Role)| {
+            matches!(operand, Operand::Own | Operand::Temp(..))
+                && !matches!(role, Role::Inside { .. })
+        };
+        let own = call.operands().enumerate().filter(|(_, operand)| is_own(operand));
+        let own = Vec::from_iter(own.map(|(place, _)| (place, slice)));
+        call.slices.extend(own);
+        call
+    };
+    let for_all = call_of(rule);
+    let copied = rule.components.iter().filter(|(_, own)| own.beyond != Beyond::Nowhere);
+    let copied = copied.filter(|_| for_all.is_some()).map(|(slice, _)| *slice);
+    let saved = Operand::Temp(width, 0);
+    let saves = copied.clone().map(|slice| on(slice, Apply::copy(Operand::Own, saved.clone())));
+    let restores = copied.map(|slice| on(slice, Apply::copy(saved.clone(), Operand::Own)));
+    let own = rule.components.iter().filter_map(|(slice, own)| Some(on(*slice, call_of(own)?)));
+    saves.chain(for_all.clone()).chain(restores).chain(own).collect()
 }

@@ -55,7 +55,7 @@ impl<'a> Rooms<'a> {
             self.need(field, 0, stage.call.site);
         }
         for fill in &stage.fills {
-            for field in fill.lenders().chain([&fill.halo.field]) {
+            for field in fill.lenders().chain(fill.others()).chain([&fill.halo.field]) {
                 self.need(field, fill.halo.width, stage.call.site);
             }
         }

@@ -70,17 +70,18 @@ impl Stage {
         let access = Access::of(&group.passes);
         let has_pass = group.domain().is_some();
         let part = if shards == 1 { Part::Whole } else { Part::Pass };
-        let pass = has_pass.then(|| lower(&group, &access, part));
-        let tail = (!has_pass || shards > 1).then(|| lower(&group, &access, Part::Tail));
+        let pass = has_pass.then(|| lower(&group, part, None));
+        let tail = (!has_pass || shards > 1).then(|| lower(&group, Part::Tail, None));
         let tail = tail.filter(|tail| !tail.routine.tail.is_empty());
         let all_reduce = pass.as_ref().filter(|pass| pass.routine.shares.is_some());
         let all_reduce = all_reduce.map(|pass| all_reduce_of(&group, pass));
 
         let halos = pass.iter().flat_map(|pass| &pass.halos);
-        let fills = Vec::from_iter(halos.map(|halo| Fill::new(halo.clone(), group.site)));
+        let fills = halos.map(|(halo, wraps)| Fill::new(halo.clone(), *wraps, group.site));
+        let fills = Vec::from_iter(fills);
         let sources = pass.iter().flat_map(|pass| &pass.sources);
         let gathered = pass.iter().flat_map(|pass| &pass.gathers).map(|(_, field)| field);
-        let lenders = fills.iter().flat_map(Fill::lenders);
+        let lenders = fills.iter().flat_map(|fill| fill.lenders().chain(fill.others()));
         let mut fields = Vec::from_iter(
             sources.filter_map(Source::field).chain(gathered).chain(lenders).cloned(),
         );

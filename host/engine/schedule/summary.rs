@@ -3,10 +3,14 @@
 use std::fmt::{self, Write};
 use std::hash::BuildHasher;
 
+use kernweave_device::abi::Role;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Schedule, Stage, Step, Work};
-use crate::engine::plan::{Access, After, Group, Operand, Transfer, Use};
+use super::words::Target;
+use super::{Room, Schedule, Stage, Step, Work};
+use crate::backend::device::{Launch, Shape, Usage};
+use crate::engine::plan::{Access, After, Apply, Group, Operand, Transfer, Use, writes};
+use crate::engine::store::{FieldCell, Machine};
 use crate::error::line_of;
 
 /// How some statements would run. Print it to see each pass.
@@ -19,13 +23,18 @@ pub struct Plan {
     bytes: u64,
     /// The hashes of its routines.
     kernels: FxHashSet<u64>,
+    usage: Vec<Usage>,
     text: String,
 }
 
+/// What a pass needs on a GPU, if there is one and the pass has code for it.
+type UsageOf<'a> = &'a dyn Fn(&Stage) -> Option<Usage>;
+
 impl Plan {
-    pub(crate) fn of(schedule: &Schedule) -> Self {
+    pub(crate) fn of(schedule: &Schedule, machine: &Machine) -> Self {
         let mut plan = Self::default();
-        plan.add(&schedule.steps, 0).expect("a string takes any text");
+        let usage = |stage: &Stage| stage.usage(machine, &schedule.rooms);
+        plan.add(&schedule.steps, 0, &usage).expect("a string takes any text");
         plan
     }
 
@@ -50,14 +59,20 @@ impl Plan {
         self.bytes
     }
 
-    fn add(&mut self, steps: &[Step], depth: usize) -> fmt::Result {
+    /// What each pass of kernels needs on this rank's first GPU that has points of it. For this the
+    /// passes are compiled. It is empty without a GPU.
+    pub fn usage(&self) -> &[Usage] {
+        &self.usage
+    }
+
+    fn add(&mut self, steps: &[Step], depth: usize, usage: UsageOf) -> fmt::Result {
         let indent = "  ".repeat(depth);
         for step in steps {
             match step {
                 Step::Stage(stage) => {
                     self.text += &indent;
                     match &stage.work {
-                        Work::Group(group) => self.add_group(group, stage)?,
+                        Work::Group(group) => self.add_group(group, stage, usage(stage))?,
                         Work::Transfer(transfer) => self.add_transfer(transfer)?,
                     }
                 }
@@ -68,14 +83,14 @@ impl Plan {
                         inner.count,
                         line_of(inner.site)
                     )?;
-                    self.add(&inner.body, depth + 1)?;
+                    self.add(&inner.body, depth + 1, usage)?;
                 }
                 Step::Watch(watch) => {
                     let every = counted(watch.every as usize, "trip");
                     let line = line_of(watch.site);
                     writeln!(self.text, "{indent}the host waits, once in {every}  ({line})")?;
                 }
-                Step::Checked { singles, .. } => self.add(singles, depth)?,
+                Step::Checked { singles, .. } => self.add(singles, depth, usage)?,
                 // They are counted with their stage.
                 Step::Swap(_) | Step::Stop(_) => {}
             }
@@ -90,7 +105,7 @@ impl Plan {
         writeln!(self.text, "copy {} to {}  ({})", from.label(), to.label(), line_of(site))
     }
 
-    fn add_group(&mut self, group: &Group, stage: &Stage) -> fmt::Result {
+    fn add_group(&mut self, group: &Group, stage: &Stage, usage: Option<Usage>) -> fmt::Result {
         let mut parts = Vec::new();
         if let Some((domain, pass)) = group.domain().zip(stage.pass.as_ref()) {
             self.passes += 1;
@@ -103,6 +118,13 @@ impl Plan {
                 self.passes
             ));
         }
+        self.usage.extend(usage);
+        parts.extend(usage.map(|Usage { registers, spilled_bytes, local_bytes, threads }| {
+            format!(
+                "{registers} registers, {spilled_bytes} bytes spilled, {local_bytes} bytes local, \
+                 {threads} threads a block"
+            )
+        }));
         parts.extend(stage.exchanged().map(|field| format!("halo of {}", field.label())));
         let count = |is: fn(&After) -> bool| group.tail.iter().filter(|after| is(after)).count();
         let tail = [
@@ -120,6 +142,31 @@ impl Plan {
             self.kernels.insert(FxBuildHasher.hash_one(routines));
         }
         writeln!(self.text, "{}  ({})", parts.join("; "), line_of(group.site))
+    }
+}
+
+impl Stage {
+    /// Compiles its pass as it would run on the first GPU with points, and allocates nothing.
+    fn usage(&self, machine: &Machine, rooms: &[Room]) -> Option<Usage> {
+        let (domain, pass) = self.group()?.domain().zip(self.pass.as_ref())?;
+        let points_of = |local| domain.on(machine.local.start + local);
+        let (local, gpu) = machine.gpus().find(|(local, _)| !points_of(*local).is_empty())?;
+        let shares = [0; 3];
+        let target =
+            Target { shares: &shares, rooms: Some(rooms), ..Target::new(local, points_of(local)) };
+        let shape = match self.raw() {
+            Some(raw) if raw.foreign.is_some() => return None,
+            Some(raw) => raw.shapes[local],
+            None => Shape::Points(target.points.extents().map(|extent| extent as u32)),
+        };
+        let (words, gate) = (target.words(machine, pass).ok()?, machine.gates().ok()?.of(local));
+        let usage = gpu.usage(&Launch::new(pass.routine.clone(), words, shape, gate)).ok()?;
+        match shape {
+            Shape::Threads { threads, .. } => {
+                Some(Usage { threads: threads.iter().product(), ..usage })
+            }
+            Shape::Points(_) => Some(usage),
+        }
     }
 }
 
@@ -142,14 +189,28 @@ impl Group {
             let is_elsewhere = used.wide && used.field.partition != domain.partition;
             let points =
                 if is_elsewhere || domain.line.is_some() { whole } else { domain.cuboid.points() };
-            let stored = used.written && !self.dead.contains(&used.field.id);
-            (u64::from(used.loaded) + u64::from(stored))
-                * points
-                * used.field.element.width.size as u64
+            let [loaded, written] = self.components_used(&used.field);
+            let stored = if self.dead.contains(&used.field.id) { 0 } else { written };
+            (loaded + stored) * points * used.field.element.width.unit().size as u64
         };
         let args = self.passes.iter().flat_map(|pass| &pass.calls).flat_map(|call| &call.args);
         let matrices =
             args.map(|arg| if let Operand::Matrix(matrix) = arg { matrix.bytes } else { 0 });
         Access::of(&self.passes).fields.iter().map(of_field).chain(matrices).sum()
+    }
+
+    /// How many components of a field it loads, and how many it writes. A kernel that takes a whole
+    /// array counts as using all of it.
+    fn components_used(&self, field: &FieldCell) -> [u64; 2] {
+        let mut uses = vec![[false; 2]; field.element.width.components];
+        let portions = self.passes.iter().flat_map(|pass| &pass.calls).flat_map(Apply::portions);
+        let is_it = |operand: &Operand| operand.id() == Some(field.id);
+        for (_, role, portion) in portions.filter(|(operand, ..)| is_it(operand)) {
+            for [loaded, written] in &mut uses[portion.slice.first..][..portion.slice.count] {
+                *loaded |= role != Role::Write && !*written;
+                *written |= writes(role);
+            }
+        }
+        [0, 1].map(|kind| uses.iter().filter(|used| used[kind]).count() as u64)
     }
 }

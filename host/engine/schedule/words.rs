@@ -1,8 +1,10 @@
 //! The words of a launch: addresses, strides and constants for one box of one shard.
 
-use super::Exchange;
+use kernweave_device::abi::Wall;
+
 use super::lower::{Lowered, Source};
-use crate::engine::store::{Cuboid, Machine, MatrixStore};
+use super::{Exchange, Room};
+use crate::engine::store::{Cuboid, FieldCell, Machine, MatrixStore, OVER_COMPONENTS, Part};
 use crate::error::Result;
 
 /// Where a launch runs.
@@ -13,11 +15,31 @@ pub(super) struct Target<'a> {
     pub ghosts: Option<(&'a Exchange<'a>, usize)>,
     /// The words for the routine's shares of reductions.
     pub shares: &'a [u64],
+    /// For a launch that is only compiled, the storage that its fields would be given.
+    pub rooms: Option<&'a [Room]>,
 }
 
 impl Target<'_> {
     pub fn new(local: usize, points: Cuboid) -> Self {
-        Self { local, points, ghosts: None, shares: &[] }
+        Self { local, points, ghosts: None, shares: &[], rooms: None }
+    }
+
+    fn part(&self, machine: &Machine, field: &FieldCell) -> Result<Part> {
+        let room = self.rooms.and_then(|rooms| rooms.iter().find(|room| room.field.id == field.id));
+        let is_stored = |room: &&Room| {
+            let storage = field.storage.borrow();
+            storage
+                .as_ref()
+                .is_some_and(|storage| storage.pad >= room.width || storage.borrowed != 0)
+        };
+        match room.filter(|room| !is_stored(room)) {
+            Some(room) => {
+                Part::laid_out(field, machine.local.start + self.local, room.width.max(1), |_| {
+                    Ok(None)
+                })
+            }
+            None => Ok(field.stored(machine)?.parts[self.local].view()),
+        }
     }
 
     pub fn words(&self, machine: &Machine, lowered: &Lowered) -> Result<Vec<u64>> {
@@ -28,27 +50,35 @@ impl Target<'_> {
             match source {
                 Source::Words(given) => words.extend_from_slice(given),
                 Source::PerShard(given) => words.extend(&given[local]),
-                Source::Point(field) => {
-                    let part = &field.stored(machine)?.parts[local];
-                    words.extend([
-                        part.address(first),
-                        part.strides[0] as u64,
-                        part.strides[1] as u64,
-                    ]);
+                Source::Point(field, component) => {
+                    let part = self.part(machine, field)?;
+                    let [plane, row, _] = part.strides.map(i64::cast_unsigned);
+                    words.extend([part.address_of(first, *component), plane, row]);
                 }
-                Source::First(field) => {
+                Source::First(field, component) => {
                     let own = field.partition.box_of(shard);
-                    words.push(field.stored(machine)?.parts[local].address(own.lo));
+                    words.push(self.part(machine, field)?.address_of(own.lo, *component));
                 }
                 Source::Stride(field, axis) => {
-                    let stride = field.stored(machine)?.parts[local].strides[*axis];
-                    words.push(stride as u64 / field.element.width.size as u64);
+                    let part = self.part(machine, field)?;
+                    let stride =
+                        if *axis == OVER_COMPONENTS { part.gap } else { part.strides[*axis] };
+                    words.push(stride as u64 / field.element.width.unit().size as u64);
+                }
+                Source::Gap(field) => words.push(self.part(machine, field)?.gap as u64),
+                Source::Inside(field, component, wall) => {
+                    let part = self.part(machine, field)?;
+                    let zero = part.address_of([0; 3], *component);
+                    let wall = Wall { zero, strides: part.strides, gap: part.gap, ..**wall };
+                    words.extend(bytemuck::cast_slice::<_, u64>(&[wall]));
                 }
                 Source::Position(axis) => {
                     words.push(first[*axis] as u64);
                     words.extend([0, 1, 2].map(|along| u64::from(along == *axis)));
                 }
-                Source::Scalar(slot) => words.push(slot.address(local)),
+                Source::Scalar(slot, component) => {
+                    words.push(slot.address(local) + (component * slot.cells.width.align) as u64);
+                }
                 Source::Table(cells) => words.extend([cells.address(local), cells.len as u64]),
                 Source::Shares => words.extend(self.shares),
                 Source::Row(matrix) => {
@@ -56,12 +86,13 @@ impl Target<'_> {
                     self.push_row(machine, matrix, row as u64, words);
                 }
                 Source::Gather(number) => self.push_gather(machine, lowered, *number, words)?,
-                Source::Across(halo) => {
-                    let (partition, size) = (&halo.field.partition, halo.field.element.width.size);
-                    let part = &halo.field.stored(machine)?.parts[local];
+                Source::Across(halo, component) => {
+                    let (partition, size) =
+                        (&halo.field.partition, halo.field.element.width.unit().size);
+                    let part = self.part(machine, &halo.field)?;
                     let reach = partition.box_of(shard).grown(partition.halo(halo.width));
                     let extents = if partition.holds(shard) { reach.extents() } else { [0; 3] };
-                    words.push(part.address(reach.lo));
+                    words.push(part.address_of(reach.lo, *component));
                     for values in
                         [reach.lo, extents, part.strides.map(|stride| stride / size as i64)]
                     {
@@ -102,7 +133,7 @@ impl Target<'_> {
         });
         let before = own.points() * field.element.width.size as u64;
         let sums = part.long_rows.as_ref().map_or(Ok(0), |long| long.sums(number))?;
-        words.push(field.stored(machine)?.parts[local].address(own.lo));
+        words.push(self.part(machine, field)?.address(own.lo));
         words.push(inbox.map_or(0, |inbox| inbox.wrapping_sub(before)));
         words.extend([own.points(), sums, u64::from(inbox.is_some())]);
         Ok(())

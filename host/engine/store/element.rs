@@ -24,6 +24,11 @@ impl Element {
         Self { width: Width::of::<T>(), name: type_name::<T>() }
     }
 
+    /// The same type, in a field that keeps each element in one piece.
+    pub fn unsplit(self) -> Self {
+        Self { width: Width { components: 1, ..self.width }, ..self }
+    }
+
     /// The name of the type within any arrays, and their lengths from the outermost on.
     fn parts(self) -> (&'static str, impl Iterator<Item = u64>) {
         let inner = self.name.trim_start_matches('[');
@@ -60,7 +65,7 @@ impl Element {
 mod tests {
     use super::*;
 
-    struct Pair<T>(#[expect(dead_code, reason = "only its name counts")] T);
+    struct Pair<T>(T);
 
     #[test]
     fn numbers_and_shapes_are_read_from_the_names_of_types() {

@@ -3,14 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Cuboid, Element, Machine, Need, Partition, Reservation, fresh_id};
+use super::{Element, Machine, Need, Partition, Reservation, fresh_id};
 use crate::backend::device::{Buffer, Space, Width};
 use crate::error::{Error, Result, Site, line_of};
 
+/// What stands for an axis in a stride between components.
+pub(crate) const OVER_COMPONENTS: usize = 3;
 /// Kernels count a shard's points in 32 bits.
 pub(crate) const MOST_POINTS: u64 = i32::MAX as u64;
-/// The most bytes that pass through the host at once.
-const PIECE: usize = 4 << 20;
+/// Components lie an odd number of lines this long apart, so that they share no set of a cache.
+const LINE: u64 = 128;
 
 /// What a statement names when it names a field. A swap exchanges the storage of two.
 pub(crate) struct FieldCell {
@@ -23,11 +25,17 @@ pub(crate) struct FieldCell {
     pub storage: RefCell<Option<Rc<Storage>>>,
     /// Whether the program has let go of it, so that only queued statements can read it.
     pub dropped: Cell<bool>,
+    /// Whether it was made without memory. Unlike `dropped`, this is the same on all ranks.
+    pub is_scratch: Cell<bool>,
     pub tenure: Cell<Tenure>,
     /// Whether it is a scratch field that no plan has given its zeros yet.
     pub needs_zeros: Cell<bool>,
     /// For each side of a borrowed field, whether a boundary has replaced the application's ghosts.
     pub lost_ghosts: Cell<[[bool; 2]; 3]>,
+    /// For each side, whether it is periodic now.
+    pub wraps: Cell<[[bool; 2]; 3]>,
+    /// Whether another field's boundary reads it, and so may do that after it has been dropped.
+    pub is_read_by_boundary: Cell<bool>,
 }
 
 /// Whose memory a field is in.
@@ -51,9 +59,12 @@ impl FieldCell {
             name: RefCell::default(),
             storage: RefCell::default(),
             dropped: Cell::new(false),
+            is_scratch: Cell::new(false),
             tenure: Cell::default(),
             needs_zeros: Cell::new(false),
             lost_ghosts: Cell::default(),
+            wraps: Cell::default(),
+            is_read_by_boundary: Cell::new(false),
         }
     }
 
@@ -90,17 +101,60 @@ pub(crate) struct Part {
     pub buffer: Option<Buffer>,
     /// The address that global position 0 would have.
     zero: u64,
-    /// In bytes. The last is the element's size.
+    /// In bytes. The last is the size of a component.
     pub strides: [i64; 3],
+    /// The bytes from one component of a point to the next.
+    pub gap: i64,
 }
 
 impl Part {
     /// Memory in which the position `first` lies at `address`.
-    pub fn new(buffer: Option<Buffer>, address: u64, first: [i64; 3], strides: [i64; 3]) -> Self {
-        let offset = Self { buffer: None, zero: 0, strides }.address(first);
-        Self { buffer, zero: address.wrapping_sub(offset), strides }
+    pub fn new(
+        buffer: Option<Buffer>,
+        address: u64,
+        first: [i64; 3],
+        strides: [i64; 3],
+        gap: i64,
+    ) -> Self {
+        let offset = Self { buffer: None, zero: 0, strides, gap }.address(first);
+        Self { buffer, zero: address.wrapping_sub(offset), strides, gap }
     }
 
+    /// The library's own layout for a shard, in memory that `allocate` gives for some bytes.
+    pub fn laid_out(
+        field: &FieldCell,
+        shard: usize,
+        pad: i64,
+        allocate: impl FnOnce(usize) -> Result<Option<Buffer>>,
+    ) -> Result<Self> {
+        let (strides, first, total) = geometry(&field.partition, shard, pad);
+        if total == 0 {
+            return Ok(Self::default());
+        }
+        let (width, unit) = (field.element.width, field.element.width.unit().size as u64);
+        let (gap, bytes) = match width.components {
+            1 => (width.align as u64, total * unit),
+            count => {
+                let gap = ((total * unit).div_ceil(LINE) | 1) * LINE;
+                (gap, gap * count as u64)
+            }
+        };
+        let buffer = allocate(bytes as usize)?;
+        let address = buffer.as_ref().map_or(0, Buffer::address) + first as u64 * unit;
+        let strides = strides.map(|stride| stride * unit as i64);
+        Ok(Self::new(buffer, address, field.partition.box_of(shard).lo, strides, gap as i64))
+    }
+
+    /// The same addresses, without the buffer.
+    pub fn view(&self) -> Self {
+        Self { buffer: None, ..*self }
+    }
+
+    pub fn address_of(&self, position: [i64; 3], component: usize) -> u64 {
+        self.address(position).wrapping_add_signed(self.gap * component as i64)
+    }
+
+    /// That of the first component.
     pub fn address(&self, position: [i64; 3]) -> u64 {
         let offsets = (0..3).map(|axis| position[axis].wrapping_mul(self.strides[axis]));
         offsets.fold(self.zero, u64::wrapping_add_signed)
@@ -114,11 +168,14 @@ pub(crate) struct Filled {
     pub boundaries: u64,
     pub width: i64,
     pub versions: u64,
+    /// The axes beyond whose ends it is empty, because the kernels wrap round them.
+    pub wraps: [bool; 3],
 }
 
 impl Filled {
     /// New memory holds the default boundaries, whose number is 0.
-    const ZEROS: Self = Self { boundaries: 0, width: i64::MAX, versions: 0 };
+    pub(super) const ZEROS: Self =
+        Self { boundaries: 0, width: i64::MAX, versions: 0, wraps: [false; 3] };
 
     pub fn covers(self, wanted: Self) -> bool {
         self == Self { width: self.width.max(wanted.width), ..wanted }
@@ -158,7 +215,7 @@ pub(crate) struct Storage {
     pub _reservation: Option<Reservation>,
 }
 
-/// A shard's memory in elements: the strides, the place of the first point, and the total.
+/// A shard's memory for one component, in points: the strides, the place of the first point, and the total.
 ///
 /// Rows start on whole memory transactions. A row's left halo lies at the end of the row before.
 fn geometry(partition: &Partition, shard: usize, pad: i64) -> ([i64; 3], i64, u64) {
@@ -191,14 +248,9 @@ impl Storage {
             )));
         }
         let parts = machine.own().map(|(shard, device)| {
-            let (strides, first, total) = geometry(partition, shard, pad);
-            if total == 0 {
-                return Ok(Part::default());
-            }
-            let buffer = Buffer::zeros(device, Space::Own, total as usize * size)?;
-            let address = buffer.address() + first as u64 * size as u64;
-            let strides = strides.map(|stride| stride * size as i64);
-            Ok(Part::new(Some(buffer), address, partition.box_of(shard).lo, strides))
+            Part::laid_out(field, shard, pad, |bytes| {
+                Buffer::zeros(device, Space::Own, bytes).map(Some)
+            })
         });
         let parts = parts.collect::<Result<_>>().inspect_err(|error| machine.comm.fail(error))?;
         let state = Cell::new(State { constants: Filled::ZEROS, ..State::default() });
@@ -231,137 +283,5 @@ impl Storage {
             borrowed: geometry | 1,
             _reservation: Some(copies),
         }
-    }
-
-    /// Shows `visit` this rank's points of `within` in bounded pieces, each in C order and aligned
-    /// for any element. The queued work must be done.
-    pub fn read(
-        &self,
-        machine: &Machine,
-        partition: &Partition,
-        within: &Cuboid,
-        mut visit: impl FnMut(Cuboid, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.each_piece(machine, partition, within, PIECE, |local, piece, span| {
-            let (part, bytes) = (&self.parts[local], span.len());
-            // SAFETY: the span runs from the piece's first point to its last.
-            unsafe { machine.devices[local].download(part.address(piece.lo), span)? };
-            let (row, mut packed) = ((piece.extents()[2] * part.strides[2]) as usize, 0);
-            for first in piece.rows() {
-                let from = (part.address(first) - part.address(piece.lo)) as usize;
-                if row < bytes {
-                    span.copy_within(from..from + row, packed);
-                }
-                packed += row;
-            }
-            visit(piece, &span[..packed])
-        })
-    }
-
-    /// Has `fill` give this rank's points in bounded pieces, each in C order.
-    pub fn write(
-        &self,
-        machine: &Machine,
-        partition: &Partition,
-        fill: impl FnMut(Cuboid, &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.write_in_pieces(machine, partition, PIECE, fill)
-    }
-
-    /// The same, in pieces of about `most` bytes.
-    pub fn write_in_pieces(
-        &self,
-        machine: &Machine,
-        partition: &Partition,
-        most: usize,
-        mut fill: impl FnMut(Cuboid, &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        let mut state = self.state.get().touched();
-        if state.constants.boundaries != Filled::ZEROS.boundaries {
-            state.constants = Filled::default();
-        }
-        self.state.set(state);
-        self.each_piece(machine, partition, &partition.whole(), most, |local, piece, span| {
-            let (part, device) = (&self.parts[local], &machine.devices[local]);
-            let row = (piece.extents()[2] * part.strides[2]) as usize;
-            let packed = piece.points() as usize * part.strides[2] as usize;
-            fill(piece, &mut span[..packed])?;
-            if self.borrowed != 0 {
-                // What lies between the rows of borrowed memory is not ours to overwrite.
-                let mut rows = piece.rows().zip(span.chunks(row));
-                // SAFETY: each row is the field's own.
-                return rows
-                    .try_for_each(|(at, row)| unsafe { device.upload(part.address(at), row) });
-            }
-            let mut end = span.len();
-            for (n, first) in piece.rows().collect::<Vec<_>>().into_iter().enumerate().rev() {
-                let to = (part.address(first) - part.address(piece.lo)) as usize;
-                span.copy_within(n * row..(n + 1) * row, to);
-                span[to + row..end].fill(0);
-                end = to;
-            }
-            // SAFETY: the span runs from the piece's first point to its last.
-            unsafe { device.upload(part.address(piece.lo), span) }
-        })
-    }
-
-    /// Takes the points and the whole halo of `other`, which has no wider one and lies on `theirs`.
-    /// The queued work must be done.
-    pub fn take_with_halo(
-        &self,
-        machine: &Machine,
-        partition: &Partition,
-        other: &Self,
-        theirs: &Machine,
-    ) -> Result<()> {
-        self.state.set(State { constants: other.state.get().constants, ..self.state.get() });
-        let (mut span, halo) = (Vec::new(), partition.halo(other.pad));
-        for (local, shard) in machine.local.clone().enumerate().filter(|it| partition.holds(it.1)) {
-            let (from, to) = (&other.parts[local], &self.parts[local]);
-            for piece in partition.box_of(shard).grown(halo).pieces(PIECE as i64 / to.strides[2]) {
-                let offset = |at| (from.address(at) - from.address(piece.lo)) as usize;
-                let row = (piece.extents()[2] * to.strides[2]) as usize;
-                span.resize(offset([piece.hi[0] - 1, piece.hi[1] - 1, piece.lo[2]]) + row, 0);
-                // SAFETY: both hold the piece, and the span runs from its first point to its last.
-                unsafe {
-                    theirs.devices[local].download(from.address(piece.lo), &mut span)?;
-                    for at in piece.rows() {
-                        machine.devices[local]
-                            .upload(to.address(at), &span[offset(at)..][..row])?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Calls `action` with room for the memory from each piece's first point to its last.
-    fn each_piece(
-        &self,
-        machine: &Machine,
-        partition: &Partition,
-        within: &Cuboid,
-        most: usize,
-        mut action: impl FnMut(usize, Cuboid, &mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        let mut room = Vec::<u128>::new();
-        for (local, (shard, part)) in machine.local.clone().zip(&self.parts).enumerate() {
-            let (own, size) = (partition.box_of(shard), part.strides[2].max(1));
-            let wanted = own.intersect(within);
-            // A narrow box spans far more memory than it holds.
-            let [_, own_rows, own_row] = own.extents();
-            let thinning = match wanted.extents() {
-                [..=1, ..=1, _] => 1,
-                [..=1, _, row] => own_row / row.max(1),
-                [_, rows, row] => own_rows * own_row / (rows * row).max(1),
-            };
-            for piece in wanted.pieces((most as i64 / size / thinning.max(1)).max(1)) {
-                let last = part.address(piece.hi.map(|end| end - 1));
-                let bytes = (last - part.address(piece.lo)) as usize + size as usize;
-                room.resize(room.len().max(bytes.div_ceil(16)), 0);
-                action(local, piece, &mut bytemuck::cast_slice_mut(&mut room)[..bytes])?;
-            }
-        }
-        Ok(())
     }
 }

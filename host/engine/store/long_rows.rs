@@ -53,9 +53,8 @@ impl LongRows {
         segments.sort_unstable();
         let segments: Vec<_> = segments.into_iter().map(|(_, task)| task).collect();
         // A `Row` after its number, a `Gather`, and the table of tasks.
-        let words = Var::Const(Width::of::<[u64; 8 + MAX_BANDS + 4]>());
-        let vars =
-            vec![Var::Ramp, words, Var::Fixed, Var::Const(Width::of::<[u64; 2]>()), Var::Fixed];
+        let words = Var::Const(Width::of_words(8 + MAX_BANDS + 4));
+        let vars = vec![Var::Ramp, words, Var::Fixed, Var::Const(Width::of_words(2)), Var::Fixed];
         Ok(Some(Self {
             routine: Routine::single(Code::of::<_, T>(SumLongRows), vars).into(),
             width: Width::of::<T>(),

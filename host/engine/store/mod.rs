@@ -15,6 +15,7 @@ mod machine;
 mod matrix;
 mod meetings;
 mod partition;
+mod pieces;
 mod recut;
 mod route;
 mod shares;
@@ -26,7 +27,9 @@ pub(crate) use cells::{Cells, Slot};
 pub(crate) use cuboid::Cuboid;
 pub use digest::Digest;
 pub(crate) use element::{Element, Numeral};
-pub(crate) use field::{FieldCell, Filled, MOST_POINTS, Part, State, Storage, Tenure};
+pub(crate) use field::{
+    FieldCell, Filled, MOST_POINTS, OVER_COMPONENTS, Part, State, Storage, Tenure,
+};
 pub(crate) use gates::Gates;
 pub(crate) use ledger::{Need, Reservation};
 pub(crate) use long_rows::{LongRow, LongRows};

@@ -8,6 +8,7 @@
 //! 2. the line `// body`;
 //! 3. the kernel's body, which leaves by `bra $kw_done;`, a label that the host puts after it.
 
+mod registers;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -52,7 +53,7 @@ impl<'a> Module<'a> {
     fn fragment(&self, kernel: &str, body: &'a str) -> Result<Fragment> {
         let needed = self.reachable_from(kernel, body)?;
         let mut text = String::new();
-        let push = |text: &mut String, token| {
+        let push = |text: &mut String, token: &str| {
             if needed.contains(token) {
                 text.extend([kernel, "_"]);
             }
@@ -64,7 +65,7 @@ impl<'a> Module<'a> {
             text.push('\n');
         }
         text.push_str("// body\n");
-        for token in tokens(body.trim_start_matches('\n')) {
+        for token in tokens(&registers::numbered(body.trim_start_matches('\n'))?) {
             match token {
                 "ret" | "ret.uni" => text.push_str("bra $kw_done"),
                 _ => push(&mut text, token),

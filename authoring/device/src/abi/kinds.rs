@@ -1,11 +1,22 @@
 //! The kinds of argument that are written as references, pointers and plain values.
 
+use core::any::TypeId;
 use core::marker::PhantomData;
 use core::slice;
 
-use bytemuck::Pod;
+use bytemuck::{NoUninit, Pod};
 
-use super::{Arg, Kind, Output, Results, Role, Words};
+#[cfg(target_arch = "nvptx64")]
+use super::Results;
+#[cfg(not(target_arch = "nvptx64"))]
+use super::components_of;
+use super::point::Point;
+#[cfg(not(target_arch = "nvptx64"))]
+use super::point::Stage;
+use super::{Arg, Kind, Output, Role, Words};
+use crate::{
+    Across, Components, Gather, Index, Inside, Line, LineMut, Max, Min, Near, Number, Row, Sum,
+};
 
 /// `&T`.
 pub struct Read<T>(PhantomData<T>);
@@ -24,55 +35,66 @@ pub struct AddressMut<T>(PhantomData<T>);
 /// A returned `T`.
 pub struct Write<T>(PhantomData<T>);
 
-/// One point of a field: its value on the GPU, its address on the CPU.
-#[cfg(target_arch = "nvptx64")]
-pub struct Point<T>(T);
-/// One point of a field: its value on the GPU, its address on the CPU.
-#[cfg(not(target_arch = "nvptx64"))]
-pub struct Point<T>(*mut T);
-
-#[cfg(target_arch = "nvptx64")]
-impl<T: Pod> Point<T> {
-    #[inline(always)]
-    unsafe fn new(words: &mut Words) -> Self {
-        // SAFETY: the caller knows that a value follows.
-        Self(unsafe { words.value() })
-    }
-
-    #[inline(always)]
-    fn at(&mut self, _: usize) -> *mut T {
-        &raw mut self.0
-    }
-
-    #[inline(always)]
-    fn release(self, results: &mut Results) {
-        results.put(self.0);
-    }
+/// A type that a kernel takes by value, under whatever alias.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot take a `{Self}` by value",
+    note = "a parameter is a number, a `bool`, an array, or a `#[repr(C)]` struct that derives `Pod`",
+    note = "write `&T`, `&mut T`, `&[T]` and pointers out, since an alias would hide them"
+)]
+pub trait Taken {
+    type Kind: Arg;
 }
 
-#[cfg(not(target_arch = "nvptx64"))]
-impl<T: Pod> Point<T> {
-    #[inline(always)]
-    unsafe fn new(words: &mut Words) -> Self {
-        // SAFETY: the caller knows that an address follows.
-        Self(unsafe { words.word() } as *mut T)
-    }
+#[diagnostic::do_not_recommend]
+impl<T: NoUninit> Taken for T {
+    type Kind = Param<T>;
+}
 
-    #[inline(always)]
-    fn at(&mut self, i: usize) -> *mut T {
-        self.0.wrapping_add(i)
-    }
+/// A type that a kernel returns, under whatever alias.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot return a `{Self}`",
+    note = "a result is a number, an array, a `#[repr(C)]` struct that derives `Pod`, or a reduction",
+    note = "only floats, and integers of 32 or 64 bits, can be reduced",
+    note = "write a tuple of results out, since an alias would hide it; for a `bool`, return a `u8`"
+)]
+pub trait Returned {
+    type Kind: Output;
+}
 
-    fn release(self, _: &mut Results) {}
+#[diagnostic::do_not_recommend]
+impl<T: Pod> Returned for T {
+    type Kind = Write<T>;
+}
+
+macro_rules! own_kinds {
+    ($Trait:ident: $([$($generics:tt)*] $Type:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> $Trait for $Type {
+            type Kind = Self;
+        }
+    )*};
+}
+own_kinds! { Taken:
+    [T: Pod, const D: usize, const R: usize] Near<T, D, R>,
+    [T: Pod, const D: usize, const R: usize] Across<T, D, R>,
+    [T: Pod, const DEPTH: usize] Inside<T, DEPTH>,
+    [T: Pod] Line<T>, [T: Pod] LineMut<T>, [T: crate::Float] Row<T>, [T: Pod] Gather<T>,
+    [const D: usize] Index<D>
+}
+own_kinds! { Returned:
+    [T: Components<Number: Number>] Sum<T>,
+    [T: Components<Number: Number>] Max<T>,
+    [T: Components<Number: Number>] Min<T>
 }
 
 macro_rules! arg {
-    ($Kind:ident: $Held:ty = |$words:ident| $hold:expr, $Value:ty = |$held:ident, $i:pat_param| $value:expr
-        $(, $release:item)?) => {
+    ($Kind:ident<$Bound:ident>: $Held:ty = |$words:ident| $hold:expr,
+        $Value:ty = |$held:ident, $i:pat_param| $value:expr $(, $($more:item)*)?) => {
         // SAFETY: the host lays out the words for the role of the same name.
         #[allow(unused_unsafe, clippy::needless_lifetimes)]
-        unsafe impl<T: Pod> Arg for $Kind<T> {
+        unsafe impl<T: $Bound> Arg for $Kind<T> {
             const KIND: Kind = Kind::of::<T>(Role::$Kind);
+            type Element = T;
             type Held = $Held;
             type Value<'a> = $Value;
 
@@ -88,21 +110,57 @@ macro_rules! arg {
                 unsafe { $value }
             }
 
-            $(#[inline(always)] $release)?
+            $($($more)*)?
         }
     };
 }
 
-arg!(Read: Point<T> = |words| Point::new(words), &'a T = |held, i| &*held.at(i));
-arg!(Update: Point<T> = |words| Point::new(words), &'a mut T = |held, i| &mut *held.at(i),
-    fn release(held: Point<T>, results: &mut Results) { held.release(results) });
-arg!(Param: T = |words| words.value(), T = |held, _| *held);
-arg!(Table: [u64; 2] = |words| words.value(),
+arg!(Read<Pod>: Point<T> = |words| Point::new(words), &'a T = |held, i| &*held.at(i));
+arg!(Update<Pod>: Point<T> = |words| Point::new(words), &'a mut T = |held, i| &mut *held.at(i),
+    #[cfg(target_arch = "nvptx64")]
+    #[inline(always)]
+    fn release(held: Point<T>, results: &mut Results) {
+        held.release(results)
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline(always)]
+    unsafe fn stage(held: &Point<T>, stage: &mut Stage<T>, i: usize) {
+        if components_of::<T>() > 1 {
+            // SAFETY: the caller has called `value`.
+            unsafe { stage.put(i, held.whole()) }
+        }
+    }
+
+    #[cfg(not(target_arch = "nvptx64"))]
+    #[inline(always)]
+    unsafe fn flush(held: &Point<T>, stage: &Stage<T>, start: usize, count: usize) {
+        if components_of::<T>() > 1 {
+            // SAFETY: the caller gives the stage that it has filled.
+            unsafe { stage.flush(held, start, count) }
+        }
+    }
+);
+arg!(Param<NoUninit>: T = |words| parameter(words), T = |held, _| *held);
+arg!(Table<Pod>: [u64; 2] = |words| words.value(),
     &'a [T] = |held, _| slice::from_raw_parts(held[0] as *const T, held[1] as usize));
-arg!(TableMut: [u64; 2] = |words| words.value(),
+arg!(TableMut<Pod>: [u64; 2] = |words| words.value(),
     &'a mut [T] = |held, _| slice::from_raw_parts_mut(held[0] as *mut T, held[1] as usize));
-arg!(Address: u64 = |words| words.word(), *const T = |held, _| *held as *const T);
-arg!(AddressMut: u64 = |words| words.word(), *mut T = |held, _| *held as *mut T);
+arg!(Address<Pod>: u64 = |words| words.word(), *const T = |held, _| *held as *const T);
+arg!(AddressMut<Pod>: u64 = |words| words.word(), *mut T = |held, _| *held as *mut T);
+
+/// A `bool` may also come from a condition, which is any `u32`.
+#[inline(always)]
+unsafe fn parameter<T: NoUninit>(words: &mut Words) -> T {
+    // SAFETY: the caller knows that a valid `T` follows, or a condition.
+    unsafe {
+        if const { size_of::<T>() == 1 } && TypeId::of::<T>() == TypeId::of::<bool>() {
+            core::mem::transmute_copy(&(words.word() as u32 != 0))
+        } else {
+            words.components()
+        }
+    }
+}
 
 impl<T: Pod> Output for Write<T> {
     const KIND: Kind = Kind::of::<T>(Role::Write);

@@ -3,21 +3,7 @@
 use bytemuck::Pod;
 
 use super::MAX_VALUE;
-
-/// Runs `$body` for each word `$n` of a `$T`. The steps are spelled out, because on the GPU every
-/// register's number must be known when the kernel is compiled.
-macro_rules! each_word {
-    ($T:ty, |$n:ident| $body:expr) => {
-        each_word!($T, |$n| $body,
-            0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
-    };
-    ($T:ty, |$n:ident| $body:expr, $($i:literal)*) => {
-        $(if const { $i < size_of::<$T>().div_ceil(8) } {
-            let $n: usize = $i;
-            $body;
-        })*
-    };
-}
+use crate::components::{each_below, each_component, from_components, is_split};
 
 /// The place of the next word.
 #[cfg(not(target_arch = "nvptx64"))]
@@ -60,15 +46,38 @@ impl Words {
 }
 
 impl Words {
-    /// A value spread over as many words as it needs.
+    /// A value spread over as many words as it needs, which must hold a valid one.
     #[inline(always)]
-    pub unsafe fn value<T: Pod>(&mut self) -> T {
+    pub unsafe fn value<T: Copy>(&mut self) -> T {
         let mut words = [0; MAX_VALUE / 8];
-        // SAFETY: the caller knows that a `T` follows. It fits `words`, and any bits are one.
+        // SAFETY: the caller knows that a `T` follows, which fits `words`.
         unsafe {
-            each_word!(T, |n| words[n] = self.word());
+            each_below!(size_of::<T>().div_ceil(8), |n| words[n] = self.word());
             words.as_ptr().cast::<T>().read_unaligned()
         }
+    }
+
+    /// The same, but an array of numbers has a word for each.
+    #[inline(always)]
+    pub unsafe fn components<T: Copy>(&mut self) -> T {
+        // SAFETY: the caller knows that a `T` follows.
+        unsafe {
+            if is_split!(T) {
+                from_components(
+                    #[inline(always)]
+                    |_| self.word(),
+                )
+            } else {
+                self.value()
+            }
+        }
+    }
+
+    /// The bytes from one component of a field to the next. Only an array of numbers has that word.
+    #[inline(always)]
+    pub unsafe fn gap<T>(&mut self) -> isize {
+        // SAFETY: the caller knows that it follows.
+        if is_split!(T) { unsafe { self.word() as isize } } else { 0 }
     }
 }
 
@@ -80,72 +89,58 @@ impl Results {
     #[inline(always)]
     pub fn put<T: Pod>(&mut self, value: T) {
         const { assert!(size_of::<T>() <= MAX_VALUE) };
-        let mut words = [0_u64; MAX_VALUE / 8];
-        // SAFETY: a `T` fits `words`.
-        unsafe { words.as_mut_ptr().cast::<T>().write_unaligned(value) };
-        each_word!(T, |n| output(self.0 + n, words[n]));
-        self.0 += size_of::<T>().div_ceil(8);
+        if is_split!(T) {
+            each_component(
+                &value,
+                #[inline(always)]
+                |_, from| {
+                    let mut word = [0; 8];
+                    // SAFETY: a component has this size, which is at most a word's.
+                    unsafe { from.copy_to_nonoverlapping(word.as_mut_ptr(), align_of::<T>()) };
+                    self.word(u64::from_le_bytes(word));
+                },
+            );
+        } else {
+            let mut words = [0_u64; MAX_VALUE / 8];
+            // SAFETY: a `T` fits `words`.
+            unsafe { words.as_mut_ptr().cast::<T>().write_unaligned(value) };
+            each_below!(size_of::<T>().div_ceil(8), |n| self.word(words[n]));
+        }
+    }
+
+    #[inline(always)]
+    fn word(&mut self, _word: u64) {
+        #[cfg(target_arch = "nvptx64")]
+        // SAFETY: as for `input`.
+        unsafe {
+            core::arch::asm!(
+                "mov.b64 %out[{}], {};",
+                in(reg64) self.0,
+                in(reg64) _word,
+                options(nomem, nostack),
+            );
+        }
+        self.0 += 1;
     }
 }
 
+/// The register's number is a constant only once the kernel is optimised. So it stands in brackets,
+/// and the build script writes it out.
 #[cfg(target_arch = "nvptx64")]
 #[inline(always)]
 fn input(register: usize) -> u64 {
     let word;
-    macro_rules! read {
-        ($($i:literal)*) => {
-            match register {
-                // SAFETY: the host declares these registers around the kernel's body.
-                $($i => unsafe {
-                    core::arch::asm!(
-                        concat!("mov.b64 {}, %in", $i, ";"),
-                        out(reg64) word,
-                        options(pure, nomem, nostack),
-                    )
-                },)*
-                _ => word = 0,
-            }
-        };
+    // SAFETY: the host declares these registers around the kernel's body.
+    unsafe {
+        core::arch::asm!(
+            "mov.b64 {}, %in[{}];",
+            out(reg64) word,
+            in(reg64) register,
+            options(pure, nomem, nostack),
+        );
     }
-    read!(
-            0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
-            32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60
-            61 62 63 64 65 66 67 68 69 70 71 72 73 74 75 76 77 78 79 80 81 82 83 84 85 86 87 88 89
-            90 91 92 93 94 95 96 97 98 99 100 101 102 103 104 105 106 107 108 109 110 111 112 113
-            114 115 116 117 118 119 120 121 122 123 124 125 126 127 128 129 130 131 132 133 134
-            135 136 137 138 139 140 141 142 143 144 145 146 147 148 149 150 151 152 153 154 155
-            156 157 158 159
-    );
     word
 }
-
-#[cfg(target_arch = "nvptx64")]
-#[inline(always)]
-fn output(register: usize, word: u64) {
-    macro_rules! write {
-        ($($i:literal)*) => {
-            match register {
-                // SAFETY: the host declares these registers around the kernel's body.
-                $($i => unsafe {
-                    core::arch::asm!(
-                        concat!("mov.b64 %out", $i, ", {};"),
-                        in(reg64) word,
-                        options(nomem, nostack),
-                    )
-                },)*
-                _ => {}
-            }
-        };
-    }
-    write!(
-            0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31
-            32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60
-            61 62 63
-    );
-}
-
-#[cfg(not(target_arch = "nvptx64"))]
-fn output(_register: usize, _word: u64) {}
 
 macro_rules! loads {
     ($($(#[$doc:meta])* $name:ident $instruction:literal;)*) => {$(
@@ -157,6 +152,7 @@ macro_rules! loads {
                 loads!(address, T, u64, reg64, concat!($instruction, ".b64 {}, [{}];"));
                 loads!(address, T, u32, reg32, concat!($instruction, ".b32 {}, [{}];"));
                 loads!(address, T, u16, reg16, concat!($instruction, ".b16 {}, [{}];"));
+                loads!(address, T, u8, reg16, concat!($instruction, ".u8 {}, [{}];"));
             }
             // SAFETY: the caller gives a valid address.
             unsafe { address.read() }

@@ -5,12 +5,14 @@ pub mod fold;
 
 use bytemuck::Pod;
 
+use crate::Components;
 use crate::abi::{Kind, Output, Role};
 use accumulator::{Codec, Operation, Type};
 
 /// A term of a sum over all points, whose result does not depend on their order.
 ///
 /// For n floats the error is at most n·2⁻⁶⁴·max|term| plus one rounding. Integers wrap around.
+/// An array is reduced component by component, here and in [`Max`] and [`Min`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sum<T>(pub T);
 
@@ -44,8 +46,8 @@ numbers!(f32 F32 f64 F64 i32 I32 i64 I64 u32 U32 u64 U64);
 
 macro_rules! reductions {
     ($($Reduction:ident)*) => {$(
-        impl<T: Number> Output for $Reduction<T> {
-            const KIND: Kind = Kind::of::<T>(Role::Reduce(Codec(Operation::$Reduction, T::TYPE)));
+        impl<T: Components<Number: Number>> Output for $Reduction<T> {
+            const KIND: Kind = Kind::of::<T>(Role::Reduce(Codec(Operation::$Reduction, T::Number::TYPE)));
             type Value = Self;
             type Element = T;
 

@@ -10,7 +10,8 @@ pub use runs::dot_rows;
 pub use shared::SHARED_BYTES_A_THREAD;
 
 use crate::Float;
-use crate::abi::{Arg, Kind, Role, Words, load, load_fixed, load_once};
+use crate::abi::{Arg, Kind, Role, Words, load_fixed, load_once};
+use crate::components::{is_split, load_element, moved};
 
 /// The most diagonals of a banded matrix.
 pub const MAX_BANDS: usize = 32;
@@ -70,15 +71,26 @@ pub struct Gather<T> {
     /// On a GPU, the products of the long rows.
     sums: *const T,
     has_ghosts: bool,
+    /// The bytes from one component of an own point to the next. A ghost's lie side by side.
+    gap: isize,
 }
 
 impl<T: Pod> Gather<T> {
     /// The value at a column.
     #[inline(always)]
     pub fn at(&self, Column(column): Column) -> T {
-        let base = if self.has_ghosts && column >= self.rows { self.ghosts } else { self.own };
+        let is_ghost = self.has_ghosts && column >= self.rows;
         // SAFETY: a kernel has one matrix, and the host fetched the ghosts of its columns.
-        unsafe { load(base.wrapping_add(column as usize)) }
+        unsafe {
+            if is_split!(T) && is_ghost {
+                return load_element(
+                    self.ghosts.wrapping_add(column as usize),
+                    align_of::<T>() as _,
+                );
+            }
+            let base = if is_ghost { self.ghosts } else { self.own };
+            load_element(moved(base, column as isize), self.gap)
+        }
     }
 }
 
@@ -218,6 +230,7 @@ impl<T: Float> Row<T> {
 // SAFETY: it reads the matrix that its words describe, in the order of its fields.
 unsafe impl<T: Float> Arg for Row<T> {
     const KIND: Kind = Kind::of::<T>(Role::Row);
+    type Element = T;
     type Held = Self;
     type Value<'a> = Self;
 
@@ -252,6 +265,7 @@ unsafe impl<T: Float> Arg for Row<T> {
 // SAFETY: it reads the field and the ghosts that its words describe, in the order of its fields.
 unsafe impl<T: Pod> Arg for Gather<T> {
     const KIND: Kind = Kind::of::<T>(Role::Gather);
+    type Element = T;
     type Held = Self;
     type Value<'a> = Self;
 
@@ -260,7 +274,9 @@ unsafe impl<T: Pod> Arg for Gather<T> {
         // SAFETY: the caller gives this kind's words.
         let [own, ghosts, rows, sums, has_ghosts]: [u64; 5] = unsafe { words.value() };
         let (own, ghosts, sums) = (own as *const T, ghosts as *const T, sums as *const T);
-        Self { own, ghosts, rows: rows as u32, sums, has_ghosts: has_ghosts != 0 }
+        // SAFETY: as above.
+        let gap = unsafe { words.gap::<T>() };
+        Self { own, ghosts, rows: rows as u32, sums, has_ghosts: has_ghosts != 0, gap }
     }
 
     #[inline(always)]

@@ -25,3 +25,20 @@ unsafe fn raw_with_a_result() -> f64 {
 fn with_an_option() {}
 
 fn main() {}
+
+#[kernel]
+fn with_an_unlisted_constant<const D: usize>(u: Near<f64, D>) -> f64 {
+    u.center()
+}
+
+type Read<'a> = &'a f64;
+
+#[kernel]
+fn with_a_hidden_reference(x: Read<'static>) -> f64 {
+    *x
+}
+
+#[kernel]
+fn with_a_bool_result(x: &f64) -> bool {
+    *x > 0.0
+}

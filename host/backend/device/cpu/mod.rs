@@ -32,7 +32,11 @@ impl Cpu {
     pub fn new(threads: usize) -> Result<Self> {
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("cpu-{i}"));
-        let pool = pool.build().map_err(|e| Error::Device(format!("cannot start threads: {e}")))?;
+        // A kernel whose helpers are inlined but not optimised has a large frame.
+        let pool = pool
+            .stack_size(16 << 20)
+            .build()
+            .map_err(|e| Error::Device(format!("cannot start threads: {e}")))?;
         let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
         let system = System::new_with_specifics(wanted.with_cpu(CpuRefreshKind::nothing()));
         let system =

@@ -8,7 +8,7 @@ use rayon::ThreadPool;
 
 use super::catch_panic;
 use super::recipe::Recipe;
-use crate::backend::device::{Routine, Var};
+use crate::backend::device::Routine;
 use crate::error::Result;
 use crate::gpu_kernels::total::Share;
 
@@ -41,10 +41,8 @@ pub(super) unsafe fn run(
     let mut roles = codes.flat_map(|code| code.0.args).map(|kind| kind.role);
     // A point of a line kernel is a whole line.
     let lines = roles.clone().any(|role| matches!(role, Role::Line | Role::LineMut));
-    let sizes = routine.vars.iter().map(|var| match var {
-        Var::Field { width, .. } | Var::Place(width) => width.size,
-        _ => 0,
-    });
+    let own = routine.points().map(|(_, point)| point.width.size);
+    let sizes = own.chain(routine.views().map(|(_, width)| width.size));
     let is_large = !lines && points * sizes.sum::<usize>() >= LARGE;
     let (chunk, weight) = match (lines, is_large) {
         (true, _) => (16, 256),

@@ -8,7 +8,7 @@ use kernweave_device::Kernel;
 use kernweave_device::abi::{Codec, Role};
 
 use super::{memory, terms};
-use crate::backend::device::{Call, Code, Input, Native, Routine, Var};
+use crate::backend::device::{Call, Code, Input, Native, Point, Routine, Var};
 use crate::gpu_kernels::arithmetic::Dot;
 use crate::gpu_kernels::total::Share;
 
@@ -95,28 +95,35 @@ impl<'a> Recipe<'a> {
             _ => 0,
         });
         let (radius, mut prefetches) = (radii.max().unwrap_or(0), Vec::new());
-        for (var, &kind) in self.routine.vars.iter().enumerate() {
-            let (Var::Field { width, .. } | Var::Place(width), &[first, plane, row]) =
-                (kind, self.given(var))
-            else {
-                continue;
+        let routine = self.routine;
+        for (var, point) in routine.points().filter(|(_, point)| !point.load) {
+            let from = self.address(var);
+            self.steps.push(Step::Stream(point.width.size, self.words.len()));
+            self.words.extend([from, self.in_field(point)]);
+        }
+        // Which components a kernel of arrays uses is not known, so those are left to the processor.
+        let is_taken_alone = |var: usize| {
+            let mut calls = routine.calls.iter().filter(|call| takes_only_numbers(call));
+            calls.any(|call| call.inputs.iter().any(|input| input.var() == var))
+        };
+        let own = routine.points().filter(|&(var, point)| {
+            point.load && (point.component.is_none() || is_taken_alone(var))
+        });
+        let own = own.map(|(_, point)| (self.in_field(point), 0));
+        // A stencil has seen all but its foremost plane before.
+        let views = routine.views().filter(|(_, width)| width.components == 1);
+        let views = views.map(|(place, _)| (self.at_place(place, 0), radius));
+        for (address, planes) in Vec::from_iter(own.chain(views)) {
+            let Word::Moving(first, [plane, row, size]) = address else {
+                unreachable!("a field's")
             };
-            let moving =
-                |by: u64| Word::Moving(first.wrapping_add(by), [plane, row, width.size as u64]);
-            if self.is_streamed(kind) {
-                let from = self.address(var);
-                self.steps.push(Step::Stream(width.size, self.words.len()));
-                self.words.extend([from, moving(0)]);
-                continue;
-            }
-            // A stencil has seen all but its foremost plane before.
-            let front = if matches!(kind, Var::Place(_)) { radius * plane } else { 0 };
             let ahead = match len {
-                LONG_ROW.. => (AHEAD * width.size) as u64,
+                LONG_ROW.. => AHEAD as u64 * size,
                 _ => AHEAD.div_ceil(len) as u64 * if rows > 1 { row } else { plane },
             };
-            prefetches.push(Step::Prefetch(width.size, self.words.len()));
-            self.words.push(moving(front + ahead));
+            prefetches.push(Step::Prefetch(size as usize, self.words.len()));
+            let first = first.wrapping_add(planes * plane + ahead);
+            self.words.push(Word::Moving(first, [plane, row, size]));
         }
         let (steps, count) = (self.steps.len(), prefetches.len());
         for (n, prefetch) in prefetches.into_iter().enumerate().rev() {
@@ -124,8 +131,19 @@ impl<'a> Recipe<'a> {
         }
     }
 
-    fn is_streamed(&self, var: Var) -> bool {
-        self.is_large && matches!(var, Var::Field { load: false, .. })
+    /// The address of a place, or of what lies `offset` bytes after it.
+    fn at_place(&self, place: usize, offset: u64) -> Word {
+        let (Var::Place(width), &[first, plane, row]) =
+            (self.routine.vars[place], self.given(place))
+        else {
+            unreachable!("it is a place");
+        };
+        Word::Moving(first.wrapping_add(offset), [plane, row, width.unit().size as u64])
+    }
+
+    fn in_field(&self, point: Point) -> Word {
+        let offset = point.component.map_or(0, |[gap, number]| self.given(gap)[0] * number as u64);
+        self.at_place(point.place, offset)
     }
 
     fn given(&self, var: usize) -> &'a [u64] {
@@ -140,13 +158,10 @@ impl<'a> Recipe<'a> {
 
     /// The address of a variable's values on the chunk.
     fn address(&mut self, var: usize) -> Word {
-        match (self.routine.vars[var], self.given(var)) {
-            (kind @ (Var::Field { width, .. } | Var::Place(width)), &[first, plane, row])
-                if !self.is_streamed(kind) =>
-            {
-                Word::Moving(first, [plane, row, width.size as u64])
-            }
-            (other, _) => {
+        match self.routine.vars[var] {
+            Var::Place(_) => self.at_place(var, 0),
+            Var::Field(point) if point.load || !self.is_large => self.in_field(point),
+            other => {
                 let home = self.homes[var].unwrap_or_else(|| self.scratch(other.width().size));
                 self.homes[var] = Some(home);
                 Word::Scratch(home)
@@ -297,6 +312,10 @@ impl<'a> Recipe<'a> {
             }
         }
     }
+}
+
+fn takes_only_numbers(call: &Call) -> bool {
+    call.code.is_none_or(|code| code.args.iter().all(|kind| kind.size == kind.align))
 }
 
 /// Whether this is the kernel of `dot`, whose products need not pass through memory.

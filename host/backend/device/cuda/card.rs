@@ -10,10 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
 use super::driver::{self, Current, Event, Failure, OUT_OF_MEMORY, Outcome, cu, get};
-use crate::backend::device::ptx::{self, Target, Variant};
-use crate::backend::device::{Identity, Launch, Routine, Space};
+use crate::backend::device::ptx::{self, Target, Variant, Walk};
+use crate::backend::device::{Identity, Launch, Routine, Space, Usage};
 use crate::error::{Error, Result};
-use crate::gpu_kernels::fold::BLOCK;
 
 /// Left to the driver for code, graphs and its own needs.
 const RESERVE: u64 = 256 << 20;
@@ -22,6 +21,7 @@ const RESERVE: u64 = 256 << 20;
 pub(super) struct Function {
     pub handle: sys::CUfunction,
     pub name: String,
+    pub usage: Usage,
     /// The blocks that the GPU holds at once.
     pub resident: u32,
     /// The dynamic shared memory that it is allowed.
@@ -45,7 +45,8 @@ struct Fault {
     file: [u8; 240],
 }
 
-type Variants = Vec<(Variant, Rc<Function>)>;
+/// For each variant that was asked for, the walk and the code that it has led to.
+type Variants = Vec<(Variant, Walk, Rc<Function>)>;
 
 pub(super) struct Card {
     pub name: String,
@@ -169,21 +170,40 @@ impl Card {
         }
     }
 
-    /// The code for a launch, compiled now if it is new.
-    pub fn function(&self, launch: &Launch, variant: &Variant) -> Result<Rc<Function>> {
+    /// The code for a launch, compiled now if it is new. It gets the registers that it needs.
+    pub fn function(&self, launch: &Launch, first: &Variant) -> Result<(Walk, Rc<Function>)> {
         let mut by_routine = self.by_routine.borrow_mut();
         let variants = by_routine.entry(launch.routine.clone()).or_default();
-        if let Some((_, function)) = variants.iter().find(|(known, _)| known == variant) {
-            return Ok(function.clone());
+        if let Some((_, walk, function)) = variants.iter().find(|(known, ..)| known == first) {
+            return Ok((*walk, function.clone()));
         }
         let target = if self.overlaps { Target::Hopper } else { Target::Volta };
-        let (text, entry) = ptx::module(&launch.routine, variant, target)?;
-        let function = self.load(text, entry, launch.routine.name())?;
-        variants.push((variant.clone(), function.clone()));
-        Ok(function)
+        let compile = |variant: Variant| {
+            let (text, entry) = ptx::module(&launch.routine, &variant, target)?;
+            let function = self.load(text, entry, launch.routine.name(), variant.threads)?;
+            Ok((variant, function))
+        };
+        let (mut variant, mut function) = compile(first.clone())?;
+        while let Some(roomier) = variant.roomier(&launch.routine, function.usage) {
+            (variant, function) = compile(roomier)?;
+        }
+        if let Some(tighter) = variant.tighter(&launch.routine, function.usage) {
+            let tried = compile(tighter)?;
+            if tried.1.usage.spilled_bytes == 0 {
+                (variant, function) = tried;
+            }
+        }
+        variants.push((first.clone(), variant.walk, function.clone()));
+        Ok((variant.walk, function))
     }
 
-    pub fn load(&self, text: String, entry: String, name: String) -> Result<Rc<Function>> {
+    pub fn load(
+        &self,
+        text: String,
+        entry: String,
+        name: String,
+        threads: u32,
+    ) -> Result<Rc<Function>> {
         let (mut by_text, key) = (self.by_text.borrow_mut(), (text, entry));
         if let Some(function) = by_text.get(&key) {
             return Ok(function.clone());
@@ -191,28 +211,51 @@ impl Card {
         let (_current, mut log) = (self.enter(), [0; 4096]);
         let refuse = |cause| Error::Device(format!("{} cannot load `{name}`: {cause}", self.name));
         let c_string = |text: &str| CString::new(text).map_err(|cause| refuse(cause.to_string()));
-        let (handle, blocks) = match self.compile(&c_string(&key.0)?, &c_string(&key.1)?, &mut log)
-        {
-            Ok(compiled) => compiled,
-            Err(failure) if self.has_panicked() => return Err(self.explain(failure)),
-            Err(failure) => {
-                return Err(refuse(format!("{failure} {}", text_of(&log)).trim_end().into()));
-            }
-        };
-        let resident = blocks.max(1) * self.processors;
+        let compiled = self.compile(&c_string(&key.0)?, &c_string(&key.1)?, &mut log);
+        let declared = ptx::local_bytes(&key.0);
         let function =
-            Rc::new(Function { handle, name, resident, shared_bytes: Cell::new(32 << 10) });
+            match compiled.and_then(|handle| self.describe(handle, &name, threads, declared)) {
+                Ok(function) => Rc::new(function),
+                Err(failure) if self.has_panicked() => return Err(self.explain(failure)),
+                Err(failure) => {
+                    return Err(refuse(format!("{failure} {}", text_of(&log)).trim_end().into()));
+                }
+            };
         by_text.insert(key, function.clone());
         Ok(function)
     }
 
-    /// Returns the entry, and how many of its blocks one processor holds.
-    fn compile(
+    /// The driver tells only the sum of the spills and the `declared` local memory.
+    fn describe(
         &self,
-        text: &CStr,
-        entry: &CStr,
-        log: &mut [u8],
-    ) -> Outcome<(sys::CUfunction, u32)> {
+        handle: sys::CUfunction,
+        name: &str,
+        threads: u32,
+        declared: u32,
+    ) -> Outcome<Function> {
+        use sys::CUfunction_attribute::{
+            CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NUM_REGS,
+        };
+        // SAFETY: the function is loaded, and the calls only write their results.
+        let [registers, local, blocks] = unsafe {
+            [
+                get!(cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_NUM_REGS, handle))?,
+                get!(cuFuncGetAttribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, handle))?,
+                get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(handle, threads as i32, 0))?,
+            ]
+        }
+        .map(|count: i32| count as u32);
+        let local_bytes = local.min(declared);
+        Ok(Function {
+            handle,
+            name: name.into(),
+            usage: Usage { registers, spilled_bytes: local - local_bytes, local_bytes, threads },
+            resident: blocks.max(1) * self.processors,
+            shared_bytes: Cell::new(32 << 10),
+        })
+    }
+
+    fn compile(&self, text: &CStr, entry: &CStr, log: &mut [u8]) -> Outcome<sys::CUfunction> {
         let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
         // SAFETY: the strings end in 0, the options match their values, and `kw_fault` holds a word.
@@ -226,9 +269,7 @@ impl Card {
                 cu!(cuMemcpyHtoD_v2(fault, (&raw const self.fault).cast(), 8))?;
                 cu!(cuStreamSynchronize(std::ptr::null_mut()))?;
             }
-            let blocks =
-                get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(function, BLOCK as i32, 0))?;
-            Ok((function, blocks as u32))
+            Ok(function)
         }
     }
 

@@ -9,7 +9,6 @@ use super::driver::{cu, sys};
 use crate::backend::device::ptx::{Variant, Walk};
 use crate::backend::device::{Launch, Shape};
 use crate::error::Result;
-use crate::gpu_kernels::fold::BLOCK;
 
 pub(super) struct Compiled {
     pub function: Rc<Function>,
@@ -36,12 +35,13 @@ impl Compiled {
 
     fn new(launch: &Launch, card: &Card) -> Result<Self> {
         let variant = Variant::of(launch);
-        let function = card.function(launch, &variant)?;
+        let (walk, function) = card.function(launch, &variant)?;
+        let threads = function.usage.threads;
         let extents = if let Shape::Points(extents) = launch.shape { extents } else { [0; 3] };
-        let tiling = variant.walk.tiling(extents);
+        let tiling = walk.tiling(extents, threads);
         let reductions = launch.routine.reductions().count() as u32;
-        let blocks = |count: u32| Some([count, 1, 1, BLOCK, 1, 1, variant.shared_bytes]);
-        let shape = match variant.walk {
+        let blocks = |count: u32| Some([count, 1, 1, threads, 1, 1, variant.shared_bytes]);
+        let shape = match walk {
             Walk::Alone => Some([1, 1, 1, (32 * reductions).max(1), 1, 1, 0]),
             Walk::Threads => raw_shape(card, &function, launch.shape)?,
             // The blocks meet at the end, which is paid for by the block.
@@ -54,7 +54,7 @@ impl Compiled {
             let tiling: [u64; 5] = bytemuck::cast(tiling.numbers(backwards));
             [&[launch.gate.control, launch.gate.report], &tiling[..], &launch.words].concat()
         };
-        let is_long = matches!(variant.walk, Walk::Flat(_)) && tiling.tiles() > function.resident;
+        let is_long = matches!(walk, Walk::Flat(_)) && tiling.tiles() > function.resident;
         Ok(Self {
             function,
             shape,

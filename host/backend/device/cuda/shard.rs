@@ -13,6 +13,7 @@ use super::queue::Streams;
 use crate::backend::device::{Device, Foreign, Gate, Gpu, Identity, Launch, Queue};
 use crate::backend::device::{Shape, Space, Span, Stamp};
 use crate::error::{Error, Result};
+use crate::gpu_kernels::fold::BLOCK;
 
 pub(super) struct Shard {
     identity: Identity,
@@ -56,7 +57,7 @@ impl Shard {
     }
 
     fn load(&self, Foreign { ptx, entry }: &Foreign) -> Result<Rc<Function>> {
-        self.card().load(ptx.to_string(), entry.clone(), entry.clone())
+        self.card().load(ptx.to_string(), entry.clone(), entry.clone(), BLOCK)
     }
 
     fn hold(&self, leftover: Leftover) -> Box<dyn Any> {
@@ -201,6 +202,10 @@ impl Gpu for Shard {
         // SAFETY: the driver checks the handle.
         let address = self.in_context(|| unsafe { get!(cuIpcOpenMemHandle_v2(handle, how)) })?;
         Ok((address, self.hold(Leftover::Import(address))))
+    }
+
+    fn usage(&self, launch: &Launch) -> Result<crate::Usage> {
+        Ok(Compiled::of(launch, self.card())?.function.usage)
     }
 
     fn compile_foreign(&self, entry: &Foreign) -> Result<()> {

@@ -3,14 +3,10 @@
 //! An entry takes one array of words: the two addresses of its shard's gate, ten 32-bit
 //! numbers of the tiling, and then the launch's own.
 
-use kernweave_device::abi::Kind;
-
 use super::text::{Text, Value, Word};
-use super::walk::fewest_blocks;
 use super::{Variant, Walk};
-use crate::backend::device::{Call, Input, Routine, Width};
+use crate::backend::device::{Call, Input, Routine};
 use crate::error::Result;
-use crate::gpu_kernels::fold::BLOCK;
 
 /// The words before the launch's own.
 const HEADER: usize = 7;
@@ -53,7 +49,7 @@ pub(crate) fn module(
     let name = format!("kw_{}", &name[..name.len().min(100)]);
     let threads = match variant.walk {
         Walk::Threads => String::new(),
-        _ => format!(".maxntid {BLOCK} .minnctapersm {}", fewest_blocks(routine)),
+        _ => format!(".maxntid {} .minnctapersm {}", variant.threads, variant.blocks),
     };
     let head = format!(".visible .entry {name}(.param .align 8 .b8 kw_words[{bytes}]) {threads}");
     let version = match target {
@@ -63,6 +59,13 @@ pub(crate) fn module(
     let symbols = ".visible .global .align 8 .u64 kw_fault[2];\n\
                    .extern .shared .align 16 .b8 kw_dynamic_shared[];";
     Ok((format!("{version}\n.address_size 64\n{symbols}\n{}", entry.text.finish(&head)), name))
+}
+
+/// The bytes of all local arrays that a module declares.
+pub(crate) fn local_bytes(module: &str) -> u32 {
+    let declarations = module.lines().filter(|line| line.trim_start().starts_with(".local"));
+    let size = |line: &str| line.split_once('[')?.1.split_once(']')?.0.parse::<u32>().ok();
+    declarations.filter_map(size).sum()
 }
 
 impl Entry<'_> {
@@ -106,18 +109,15 @@ impl Entry<'_> {
             return Ok(vec![(call.outputs[0], values[call.inputs[0].var()].clone())]);
         };
         let inputs = call.inputs.iter().flat_map(|input| &values[input.var()]);
-        let updated = call.inputs.iter().filter_map(|input| match *input {
-            Input::Update(var) => Some((var, self.routine.vars[var].width())),
-            _ => None,
-        });
-        let widths = code.outputs.iter().map(|&kind: &Kind| Width::from(kind));
-        let changed: Vec<_> = updated.chain(call.outputs.iter().copied().zip(widths)).collect();
-        let count = changed.iter().map(|(_, width)| width.words()).sum();
+        let updated = call.inputs.iter().filter(|input| matches!(input, Input::Update(_)));
+        let changed = updated.map(|input| input.var()).chain(call.outputs.iter().copied());
+        let changed =
+            Vec::from_iter(changed.map(|var| (var, self.routine.vars[var].width().words())));
+        let count = changed.iter().map(|(_, words)| words).sum();
         let results =
             self.text.paste(code, &inputs.map(|word| &**word).collect::<Vec<_>>(), count)?;
         let mut results = results.into_iter();
-        let value =
-            |(var, width): (usize, Width)| (var, results.by_ref().take(width.words()).collect());
+        let value = |(var, words)| (var, results.by_ref().take(words).collect());
         Ok(changed.into_iter().map(value).collect())
     }
 }

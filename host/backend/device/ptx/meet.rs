@@ -30,6 +30,12 @@ impl Entry<'_> {
         for (i, total) in totals.iter().enumerate() {
             let place = self.text.wide("add.u64", &[&of_warps, &(i * OF_WARPS).to_string()]);
             self.fold_step(fold_warp, total, &[&place], 0)?;
+            // In a block of half the size, each warp also stands in for one that has no terms.
+            if self.variant.threads < 32 * WARPS {
+                let place = self.text.wide("add.u64", &[&place, &(OF_WARPS / 2).to_string()]);
+                let empty = self.total(total.var, total.codec);
+                self.fold_step(fold_warp, &empty, &[&place], 0)?;
+            }
         }
 
         let text = &mut self.text;

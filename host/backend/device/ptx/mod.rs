@@ -9,5 +9,5 @@ mod tail;
 mod text;
 mod walk;
 
-pub(crate) use entry::{Target, module};
+pub(crate) use entry::{Target, local_bytes, module};
 pub(crate) use walk::{Variant, Walk};

@@ -5,9 +5,9 @@ use kernweave_device::abi::Codec;
 use super::Walk;
 use super::entry::Entry;
 use super::text::{Value, Word, emit};
-use crate::backend::device::{Code, Var};
+use crate::backend::device::{Code, Point, Var};
 use crate::error::Result;
-use crate::gpu_kernels::fold::{Accumulate, BLOCK};
+use crate::gpu_kernels::fold::Accumulate;
 
 /// A reduction, and the registers of this thread's accumulator.
 pub(super) struct Total {
@@ -36,7 +36,7 @@ impl Entry<'_> {
         let (points, axis, step) = match walk {
             Walk::Alone => return Ok(Vec::new()),
             Walk::Threads => (1, 2, 0),
-            Walk::Flat(points) => (points, 2, BLOCK),
+            Walk::Flat(points) => (points, 2, self.variant.threads),
             Walk::Tiled(points) => (points, 0, 1),
         };
         let routine = self.routine;
@@ -74,6 +74,7 @@ impl Entry<'_> {
     fn tiles(&mut self, pass: &Pass, points: u32) -> Result<()> {
         let [planes, rows, row, rows_bits, row_bits, tiles_down, tiles_across, tiles, first, step] =
             self.tiling();
+        let threads = self.variant.threads;
         let text = &mut self.text;
         let [again, next, rest, done] = [(); 4].map(|()| text.label());
         let [thread, turn, blocks] =
@@ -82,7 +83,7 @@ impl Entry<'_> {
         text.jump_if(&turn, "ge", &tiles, &done);
         let tile = text.narrow("mad.lo.u32", &[&turn, &step, &first]);
         let (position, extent) = if pass.is_flat {
-            let k = text.narrow("mad.lo.u32", &[&tile, &(points * BLOCK).to_string(), &thread]);
+            let k = text.narrow("mad.lo.u32", &[&tile, &(points * threads).to_string(), &thread]);
             (["0".into(), "0".into(), k], row)
         } else {
             // Takes the lowest digit off the tile's number and off the thread's.
@@ -100,7 +101,7 @@ impl Entry<'_> {
             let (k, above) = digit(&[tile.clone(), thread], &tiles_across, &row_bits);
             let (j, [tile, thread]) = digit(&above, &tiles_down, &rows_bits);
             let bits = text.narrow("add.u32", &[&row_bits, &rows_bits]);
-            let depth = text.narrow("shr.u32", &[&BLOCK.to_string(), &bits]);
+            let depth = text.narrow("shr.u32", &[&threads.to_string(), &bits]);
             let i = text.narrow("mad.lo.u32", &[&tile, &depth, &thread]);
             let i = text.narrow("mul.lo.u32", &[&i, &points.to_string()]);
             text.jump_if(&k, "ge", &row, &next);
@@ -147,13 +148,10 @@ impl Entry<'_> {
     fn points(&mut self, pass: &Pass, at: &Position, count: u32) -> Result<()> {
         let routine = self.routine;
         let ramps = routine.vars.iter().zip(&pass.given).map(|(var, given)| match var {
-            Var::Field { width, .. } | Var::Place(width) => self.ramp(
-                pass,
-                at,
-                &given[0],
-                [&given[1], &given[2], &width.size.to_string()],
-                count,
-            ),
+            Var::Place(width) => {
+                let step = width.unit().size.to_string();
+                self.ramp(pass, at, &given[0], [&given[1], &given[2], &step], count)
+            }
             Var::Ramp => self.ramp(pass, at, &given[0], [1, 2, 3].map(|i| &*given[i]), count),
             _ => Vec::new(),
         });
@@ -162,8 +160,9 @@ impl Entry<'_> {
         for (point, values) in points.iter_mut().enumerate() {
             for ((var, value), ramp) in routine.vars.iter().zip(values).zip(&ramps) {
                 match *var {
-                    Var::Field { width, load: true, .. } => {
-                        *value = self.text.load(&ramp[point], width);
+                    Var::Field(field @ Point { load: true, .. }) => {
+                        let address = self.address(pass, field, &ramps[field.place][point]);
+                        *value = self.text.load(&address, field.width);
                     }
                     Var::Place(_) | Var::Ramp => *value = vec![ramp[point].clone()],
                     _ => {}
@@ -174,26 +173,33 @@ impl Entry<'_> {
         if self.variant.is_small {
             self.end_if_closed(&pass.gate);
         }
+        let mut terms = Vec::new();
         for values in &mut points {
             for call in &routine.calls {
-                self.call(call, values)?.into_iter().for_each(|(var, value)| values[var] = value);
-            }
-        }
-        for (point, values) in points.iter().enumerate() {
-            for ((var, value), ramp) in routine.vars.iter().zip(values).zip(&ramps) {
-                if let Var::Field { width, store: true, .. } = *var {
-                    self.text.store(&ramp[point], width, value);
+                for (var, value) in self.call(call, values)? {
+                    let total = pass.totals.iter().find(|total| total.var == var);
+                    terms.extend(total.map(|total| (total, value[0].clone())));
+                    values[var] = value;
                 }
             }
         }
-        for values in &points {
-            for total in &pass.totals {
-                let sum =
-                    self.fold_step(Code::of(Accumulate), total, &[&values[total.var][0]], 4)?;
-                self.text.assign(&total.accumulator, &sum);
+        for (point, values) in points.iter().enumerate() {
+            for (var, field) in routine.points().filter(|(_, field)| field.store) {
+                let address = self.address(pass, field, &ramps[field.place][point]);
+                self.text.store(&address, field.width, &values[var]);
             }
         }
+        for (total, term) in terms {
+            let sum = self.fold_step(Code::of(Accumulate), total, &[&term], 4)?;
+            self.text.assign(&total.accumulator, &sum);
+        }
         Ok(())
+    }
+
+    /// That of a component, given its element's.
+    fn address(&mut self, pass: &Pass, field: Point, element: &str) -> Word {
+        let Some([gap, number]) = field.component else { return element.into() };
+        self.text.wide("mad.lo.u64", &[&pass.given[gap][0], &number.to_string(), element])
     }
 
     /// Pastes a kernel that takes an accumulator, its codec and `more`.

@@ -1,8 +1,8 @@
 //! How the threads of a launch cover its points, and what is compiled into the code for that.
 
-use kernweave_device::abi::{Format, Role, SHARED_BYTES_A_THREAD};
+use kernweave_device::abi::{Format, Kind, Role, SHARED_BYTES_A_THREAD};
 
-use crate::backend::device::{Launch, Routine, Shape, Var};
+use crate::backend::device::{Launch, Point, Routine, Shape, Usage, Var};
 use crate::gpu_kernels::fold::BLOCK;
 
 /// From this many points on, a launch is worth code of its own.
@@ -13,6 +13,8 @@ const IN_FLIGHT: usize = 64;
 const MOST_POINTS: usize = 8;
 /// The PTX of one pass, beyond which more points a thread cost more to compile than they gain.
 const MOST_TEXT: usize = 200_000;
+/// Those of one processor, on every GPU from Volta on.
+const REGISTERS: u32 = 1 << 16;
 /// A tile of a grid is at least 2^n points wide.
 const ROW_BITS: u32 = 6;
 
@@ -32,6 +34,10 @@ pub(crate) enum Walk {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Variant {
     pub walk: Walk,
+    /// The threads in a block.
+    pub threads: u32,
+    /// The blocks that a processor must hold, which bounds a thread's registers.
+    pub blocks: u32,
     pub is_small: bool,
     /// The words that are compiled in, with their places.
     pub immediates: Vec<(usize, u64)>,
@@ -51,14 +57,18 @@ impl Variant {
             Shape::Points(all) if all[0] >= 16 && is_large(all) => Walk::Tiled(unroll(routine)),
             Shape::Points(_) => Walk::Tiled(1),
         };
-        // Known strides let the assembler share the loads of neighbouring points.
-        let fixes_strides = matches!(walk, Walk::Tiled(2..)) && routine.vars.contains(&Var::Stride);
+        let is_small = matches!(launch.shape, Shape::Points(all) if !is_large(all));
+        // Known strides let the assembler share the loads of neighbouring points, and spare it a
+        // register for each component's address.
+        let has_arrays = |var: &Var| matches!(var, Var::Place(width) if width.components > 1);
+        let fixes_strides = matches!(walk, Walk::Tiled(2..)) && routine.vars.contains(&Var::Stride)
+            || !is_small && routine.vars.iter().any(has_arrays);
         let (mut immediates, mut first, mut shared_bytes) = (Vec::new(), 0, 0);
         for &var in &routine.vars {
             let places = match var {
                 Var::Fixed | Var::Format => 0..1,
                 Var::Stride if fixes_strides => 0..1,
-                Var::Field { .. } | Var::Place(_) if fixes_strides => 1..3,
+                Var::Place(_) if fixes_strides => 1..3,
                 _ => 0..0,
             };
             immediates.extend(places.map(|place| (first + place, launch.words[first + place])));
@@ -67,20 +77,63 @@ impl Variant {
             }
             first += var.words();
         }
-        let is_small = matches!(launch.shape, Shape::Points(all) if !is_large(all));
-        Self { walk, is_small, immediates, shared_bytes }
+        // Left to itself the assembler would rather spill. A gather waits twice for memory, so it
+        // needs more warps.
+        let blocks = if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 };
+        let mut this = Self { walk, threads: BLOCK, blocks, is_small, immediates, shared_bytes };
+        if this.is_heavy_stencil(routine) && this.can_halve(routine) {
+            (this.threads, this.blocks) = (BLOCK / 2, 2 * blocks);
+        }
+        this
+    }
+
+    /// Whether each thread has so much to read that it takes one point of a large grid.
+    fn is_heavy_stencil(&self, routine: &Routine) -> bool {
+        let is_near = |kind: &Kind| matches!(kind.role, Role::Near { .. });
+        !self.is_small && self.walk == Walk::Tiled(1) && args(routine).any(is_near)
+    }
+
+    /// Each reduction takes a warp at the end, and a matrix's rows are shared out in whole blocks.
+    fn can_halve(&self, routine: &Routine) -> bool {
+        routine.reductions().count() as u32 <= BLOCK / 64 && self.shared_bytes == 0
+    }
+
+    /// What to try for more warps, which hide the wait for memory. The assembler spends registers
+    /// that it is allowed, and can often spare a third of them without spilling.
+    pub fn tighter(&self, routine: &Routine, usage: Usage) -> Option<Self> {
+        let is_near_enough = |&registers: &u32| 3 * registers >= 2 * usage.registers;
+        let registers = [64, 80, 96].into_iter().find(is_near_enough)?;
+        let blocks = REGISTERS / registers / self.threads;
+        let gains =
+            self.is_heavy_stencil(routine) && usage.registers > registers && blocks > self.blocks;
+        gains.then(|| Self { blocks, ..self.clone() })
+    }
+
+    /// What to try next if the registers have run out: one point a thread, and then fewer warps.
+    pub fn roomier(&self, routine: &Routine, usage: Usage) -> Option<Self> {
+        let allowed = (REGISTERS / (self.threads * self.blocks) / 8 * 8).min(255);
+        if usage.spilled_bytes == 0 || usage.registers < allowed {
+            return None;
+        }
+        let (walk, threads, blocks) = match (self.walk, self.threads * self.blocks) {
+            (Walk::Alone | Walk::Threads, _) | (_, ..=BLOCK) => return None,
+            (Walk::Flat(2..), _) => (Walk::Flat(1), self.threads, self.blocks),
+            (Walk::Tiled(2..), _) => (Walk::Tiled(1), self.threads, self.blocks),
+            (walk, held) if held <= 2 * BLOCK && self.can_halve(routine) => {
+                (walk, BLOCK / 2, held / (BLOCK / 2) - 1)
+            }
+            (walk, _) => (walk, self.threads, self.blocks / 2),
+        };
+        Some(Self { walk, threads, blocks, ..self.clone() })
     }
 }
 
-fn takes(routine: &Routine, role: Role) -> bool {
-    let args = routine.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.args);
-    args.into_iter().any(|kind| kind.role == role)
+fn args(routine: &Routine) -> impl Iterator<Item = &Kind> {
+    routine.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.args)
 }
 
-/// The blocks that a processor must hold, which bounds a thread's registers. Left to itself the
-/// assembler would rather spill. A gather waits twice for memory, so it needs more warps.
-pub(super) fn fewest_blocks(routine: &Routine) -> u32 {
-    if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 }
+fn takes(routine: &Routine, role: Role) -> bool {
+    args(routine).any(|kind| kind.role == role)
 }
 
 /// Enough points a thread to keep the memory busy, and few enough to spare the registers.
@@ -88,11 +141,13 @@ fn unroll(routine: &Routine) -> u32 {
     if [Role::Line, Role::LineMut, Role::Row].into_iter().any(|role| takes(routine, role)) {
         return 1;
     }
-    let bytes = routine.vars.iter().map(|var| match var {
-        Var::Field { width, load: true, .. } => width.size,
-        Var::Place(width) => 2 * width.size,
+    let own = routine.points().map(|(_, point)| match point {
+        Point { load: true, .. } => point.width.size,
+        // Results wait in registers for the last point.
+        Point { component: Some(_), .. } => point.width.size / 2,
         _ => 0,
     });
+    let bytes = own.chain(routine.views().map(|(_, width)| 2 * width.size));
     let codes = routine.calls.iter().flat_map(|call| call.code?.source.ptx);
     let by_code = (MOST_TEXT / codes.map(str::len).sum::<usize>().max(1)).max(1);
     let points = (IN_FLIGHT / bytes.sum::<usize>().max(1)).clamp(1, by_code.min(MOST_POINTS));
@@ -109,11 +164,12 @@ pub(crate) struct Tiling {
 }
 
 impl Walk {
-    pub fn tiling(self, extents: [u32; 3]) -> Tiling {
-        let (all, bits) = (BLOCK.ilog2(), extents.map(|extent| extent.next_power_of_two().ilog2()));
+    pub fn tiling(self, extents: [u32; 3], threads: u32) -> Tiling {
+        let (all, bits) =
+            (threads.ilog2(), extents.map(|extent| extent.next_power_of_two().ilog2()));
         let (widths, spans) = match self {
             Self::Alone | Self::Threads => return Tiling::default(),
-            Self::Flat(points) => ([0, all], [1, 1, BLOCK * points]),
+            Self::Flat(points) => ([0, all], [1, 1, threads * points]),
             Self::Tiled(points) => {
                 let row = bits[2].min(all - bits[1].min(all - ROW_BITS));
                 let rows = bits[1].min(all - row);

@@ -1,0 +1,137 @@
+//! The words of the arguments through which a kernel reaches more than its own point. Each kind has
+//! the order in which the device crate's `hold` takes them.
+
+use kernweave_device::abi::{MAX_BANDS, Role, Wall};
+
+use super::{Key, Lowering, Source, words};
+use crate::backend::device::Var;
+use crate::engine::plan::{Apply, Halo, Operand, Slice};
+use crate::engine::store::{Tenure, axes_of};
+
+impl Lowering<'_> {
+    /// The variables for the `slice` of the operand at a `place` of a call.
+    pub(super) fn view(
+        &mut self,
+        apply: &Apply,
+        place: usize,
+        operand: &Operand,
+        role: Role,
+        slice: Slice,
+    ) -> Vec<usize> {
+        let own = Key::Operand(self.calls, place, slice.first);
+        let mut vars = match (operand, role) {
+            (Operand::Index, Role::Index { dims }) => {
+                let order = self.group.domain().map_or([0, 1, 2], |it| it.partition.order);
+                let axes: Vec<_> = axes_of(dims.into()).iter().map(|&axis| order[axis]).collect();
+                let mut vars: Vec<_> = axes.iter().map(|&axis| self.position(axis)).collect();
+                vars.extend(axes.iter().map(|&axis| self.fixed(u64::from(axis == 2))));
+                vars
+            }
+            (Operand::Halo(halo), Role::Near { dims, .. }) => return self.near(halo, dims, slice),
+            (Operand::Halo(halo), Role::Across { dims }) => {
+                if halo.width > 0 {
+                    self.need_halo(halo, [false; 3]);
+                    self.out.reads_across = true;
+                }
+                let var = words(1 + 3 * usize::from(dims));
+                vec![self.once(own, &[var], Some(Source::Across(halo.clone(), slice.first)))]
+            }
+            (Operand::Field(field), Role::Inside { .. }) => {
+                let wall = self.wall.expect("only a boundary's kernel reads within a wall");
+                let source = Source::Inside(field.clone(), slice.first, wall.into());
+                let wall = self.once(own, &[words(size_of::<Wall>() / 8)], Some(source));
+                return (0..3).map(|axis| self.position(axis)).chain([wall]).collect();
+            }
+            (Operand::Field(field), Role::Line | Role::LineMut) => {
+                let axis =
+                    self.group.domain().and_then(|domain| domain.line).expect("a line's axis");
+                let len = Source::Words([field.partition.whole().hi[axis] as u64].into());
+                let (place, stride) = (self.place(field, slice), self.stride(field, axis));
+                vec![place, stride, self.add(&[words(1)], Some(len)), self.fixed(1)]
+            }
+            (Operand::Field(field), Role::Address | Role::AddressMut) => {
+                vec![self.add(&[words(1)], Some(Source::First(field.clone(), slice.first)))]
+            }
+            (Operand::Matrix(matrix), _) => {
+                let vars = [Var::Ramp, Var::Format, Var::Fixed, words(6), words(MAX_BANDS)];
+                let first =
+                    self.once(Key::Row(matrix.id), &vars, Some(Source::Row(matrix.clone())));
+                (first..first + vars.len()).collect()
+            }
+            (Operand::Field(field), Role::Gather) => {
+                let matrix = apply.args.iter().find_map(|arg| match arg {
+                    Operand::Matrix(matrix) => Some(matrix),
+                    _ => None,
+                });
+                let (matrix, gathers) =
+                    (matrix.expect("a gather has a row"), &mut self.out.gathers);
+                let place = gathers.iter().position(|(a, x)| (a.id, x.id) == (matrix.id, field.id));
+                let place = place.unwrap_or_else(|| {
+                    gathers.push((matrix.clone(), field.clone()));
+                    gathers.len() - 1
+                });
+                let vars = [words(4), Var::Fixed];
+                let first = self.once(Key::Gather(place), &vars, Some(Source::Gather(place)));
+                vec![first, first + 1]
+            }
+            (Operand::Table(cells), _) => {
+                vec![self.once(own, &[words(2)], Some(Source::Table(cells.clone())))]
+            }
+            _ => unreachable!("a launch binds each kind of argument to its own kind of operand"),
+        };
+        vars.extend(operand.field().filter(|_| slice.count > 1).map(|field| self.gap(field)));
+        vars
+    }
+
+    fn position(&mut self, axis: usize) -> usize {
+        self.once(Key::Position(axis), &[Var::Ramp], Some(Source::Position(axis)))
+    }
+
+    fn near(&mut self, halo: &Halo, dims: u8, slice: Slice) -> Vec<usize> {
+        let field = &halo.field;
+        let wraps = [0, 1, 2].map(|axis| slice.count > 1 && self.can_wrap(halo, axis));
+        self.need_halo(halo, wraps);
+        let axes = axes_of(dims.into());
+        let mut vars = vec![self.place(field, slice)];
+        vars.extend(axes[..axes.len() - 1].iter().map(|&axis| self.stride(field, axis)));
+        if slice.count == 1 {
+            return vars;
+        }
+        vars.push(self.gap(field));
+        for &axis in axes {
+            if wraps[axis] {
+                let period = Source::Words([field.partition.whole().hi[axis] as u64].into());
+                vars.push(self.once(Key::Period(field.id, axis), &[Var::Stride], Some(period)));
+                vars.push(self.position(axis));
+            } else {
+                vars.extend([self.fixed(0); 2]);
+            }
+        }
+        vars
+    }
+
+    /// Whether each point beyond the ends of an axis has the value of its image on the shard. A wide
+    /// stencil would need too many registers to wrap round any but the last.
+    fn can_wrap(&self, Halo { field, boundaries, width }: &Halo, axis: usize) -> bool {
+        let partition = &field.partition;
+        let mut roles = boundaries.kernels().flat_map(Apply::operands).map(|(_, role)| role);
+        boundaries.wraps()[axis] == [true; 2]
+            && (axis == 2 || *width == 1)
+            && field.tenure.get() == Tenure::Owned
+            && self.group.domain().is_some_and(|domain| domain.partition == *partition)
+            && partition.counts()[axis] == 1
+            && !partition.faces[axis]
+            && (*width..1 << 30).contains(&partition.whole().hi[axis])
+            && !roles.any(|role| matches!(role, Role::Index { .. } | Role::Inside { .. }))
+    }
+
+    fn need_halo(&mut self, halo: &Halo, wraps: [bool; 3]) {
+        match self.out.halos.iter_mut().find(|(known, _)| known.field.id == halo.field.id) {
+            Some((known, by_all)) => {
+                known.width = known.width.max(halo.width);
+                *by_all = [0, 1, 2].map(|axis| by_all[axis] && wraps[axis]);
+            }
+            None => self.out.halos.push((halo.clone(), wraps)),
+        }
+    }
+}
