@@ -16,9 +16,11 @@ const TARGET: &str = "nvptx64-nvidia-cuda";
 const RUSTFLAGS: [&str; 2] = ["-Ctarget-cpu=sm_70", "-Zmerge-functions=disabled"];
 
 /// For the crate of kernels alone. They are flags because its root may be the user's file.
-const KERNEL_FLAGS: [&str; 7] = [
+const KERNEL_FLAGS: [&str; 8] = [
     // One round leaves some loops over small arrays rolled, and so the arrays in slow local memory.
     "-Cpasses=default<O3>",
+    // Loops in functions that no attribute has unrolled. An array that one indexes would be local too.
+    "-Cllvm-args=-unroll-threshold=20000 -unroll-full-max-count=512",
     // The assembler drops the branches that a constant rules out, but not those of a table.
     "-Cjump-tables=no",
     "-Zcrate-attr=no_std",
@@ -32,6 +34,8 @@ const KERNEL_FLAGS: [&str; 7] = [
 
 pub(crate) struct Compiled {
     pub(crate) ptx: String,
+    /// The optimised LLVM IR that the PTX was made from.
+    pub(crate) ir: String,
     /// Every file that went into it and that a person might edit.
     pub(crate) sources: Vec<PathBuf>,
 }
@@ -53,6 +57,7 @@ pub(crate) fn to_ptx(caller: &Caller, gpu_crate: &GpuCrate) -> Result<Compiled> 
     }
 
     let ptx_path = folder.join("kernels.ptx");
+    let ir_path = folder.join("kernels.ll");
     let mut cargo = nested_cargo(&target_dir)?;
     cargo
         .current_dir(&folder)
@@ -61,6 +66,7 @@ pub(crate) fn to_ptx(caller: &Caller, gpu_crate: &GpuCrate) -> Result<Compiled> 
         .args(KERNEL_FLAGS)
         .args(caller.features.iter().map(|feature| format!("--cfg=feature={feature:?}")))
         .arg(format!("--remap-path-prefix={}=", caller.manifest.folder.display()))
+        .arg(format!("--emit=llvm-ir={}", ir_path.display()))
         .arg(format!("--emit=asm={}", ptx_path.display()));
     let output = cargo.output().map_err(Error::io(cargo.get_program()))?;
     if !output.status.success() {
@@ -71,7 +77,7 @@ pub(crate) fn to_ptx(caller: &Caller, gpu_crate: &GpuCrate) -> Result<Compiled> 
     let dep_info = target_dir.join(TARGET).join("ptx").join(format!("lib{}.d", gpu_crate.name));
     let mut sources = prerequisites(&files::read(&dep_info)?);
     sources.retain(|path| !path.starts_with(&target_dir) && !path.starts_with(&caller.out_dir));
-    Ok(Compiled { ptx: files::read(&ptx_path)?, sources })
+    Ok(Compiled { ptx: files::read(&ptx_path)?, ir: files::read(&ir_path)?, sources })
 }
 
 fn require_rust_source(rustc: &str) -> Result<()> {

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::same_bits::Finding;
+
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +39,16 @@ pub(crate) enum Error {
     )]
     Unresolved { kernel: String, symbol: String },
 
+    #[error("the kernels would give other bits on another machine{}", list(.0))]
+    OtherBits(Vec<Finding>),
+
+    #[error(
+        "the kernel `{kernel}` reaches `%` on floats, which a GPU rounds and a CPU does not. It is \
+         in an unmarked function, a `const fn`, a macro or a dependency: mark the function with \
+         `#[kernweave_device::helper]`, or call `kernweave_device::math::rem`"
+    )]
+    Remainder { kernel: String },
+
     #[error("cannot read the PTX that rustc wrote, at `{0}`; this is a bug in kernweave-build")]
     MalformedPtx(String),
 
@@ -52,6 +64,10 @@ impl Error {
     pub(crate) fn io(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.as_ref().to_owned(), source }
     }
+}
+
+fn list(findings: &[Finding]) -> String {
+    findings.iter().map(|finding| format!("\n\n{finding}")).collect()
 }
 
 /// Explains the failures that would puzzle someone whose code compiles for the CPU.

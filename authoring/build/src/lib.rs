@@ -10,6 +10,9 @@
 //!
 //! Those modules are compiled a second time, as a `no_std` crate for rustc's NVPTX back end, which
 //! needs the `rust-src` component. A program without kernweave's `cuda` feature skips all of this.
+//!
+//! Every build checks that the kernels reach no operation whose bits depend on the machine, such as
+//! `x.sin()` in a function that is marked neither `#[kernel]` nor `#[helper]`.
 
 mod caller;
 mod compile;
@@ -17,6 +20,7 @@ mod error;
 mod files;
 mod gpu_crate;
 mod ptx;
+mod same_bits;
 
 use std::path::{Path, PathBuf};
 use std::{env, process};
@@ -24,6 +28,7 @@ use std::{env, process};
 use caller::Caller;
 use error::{Error, Result};
 use gpu_crate::{DeviceCrate, GpuCrate};
+use same_bits::Targets;
 
 /// Says which sources hold kernels, and compiles them for the GPU.
 ///
@@ -64,7 +69,8 @@ impl PtxBuilder {
         self
     }
 
-    /// Compiles the kernels, and tells cargo which files to watch and `#[kernel]` where the PTX is.
+    /// Checks and compiles the kernels, and tells cargo which files to watch and `#[kernel]` where
+    /// the PTX is.
     ///
     /// On failure it prints the reason, such as the compiler's errors, and ends the build script.
     pub fn build(self) {
@@ -75,14 +81,35 @@ impl PtxBuilder {
     }
 
     fn try_build(&self) -> Result<()> {
-        let Some(device) = device_crate()? else {
-            // Without any such line, cargo would run the script again after every edit.
-            println!("cargo::rerun-if-env-changed=DOCS_RS");
+        // Without any such line, cargo would run the script again after every edit.
+        println!("cargo::rerun-if-env-changed=DOCS_RS");
+        if env::var_os("DOCS_RS").is_some() {
             return Ok(());
-        };
+        }
+        let device = device_crate()?;
         let caller = Caller::from_env()?;
+
+        let scan = same_bits::scan(
+            &caller.manifest.folder,
+            &caller.manifest.library(),
+            &self.modules,
+            &Targets::from_env(),
+        );
+        // A file that this script writes would always look changed.
+        let out_dir = caller.out_dir.canonicalize().map_err(Error::io(&caller.out_dir))?;
+        for path in scan.files.iter().filter(|path| !path.starts_with(&out_dir)) {
+            println!("cargo::rerun-if-changed={}", path.display());
+        }
+        if !scan.findings.is_empty() {
+            return Err(Error::OtherBits(scan.findings));
+        }
+
+        let Some(device) = device else { return Ok(()) };
         let gpu_crate = GpuCrate::new(&caller, &device, &self.modules, &self.dependencies)?;
         let compiled = compile::to_ptx(&caller, &gpu_crate)?;
+        for warning in same_bits::ir::check(&compiled.ir, &scan.kernels)? {
+            println!("cargo::warning={warning}");
+        }
 
         let kernels = ptx::split(&compiled.ptx)?;
         let folder = caller.out_dir.join("ptx");
@@ -98,9 +125,6 @@ impl PtxBuilder {
 
 /// The `kernweave-device` that the program links, if the program needs PTX at all.
 fn device_crate() -> Result<Option<DeviceCrate>> {
-    if env::var_os("DOCS_RS").is_some() {
-        return Ok(None);
-    }
     let metadata = |key| env::var_os(key).ok_or(Error::NoDeviceCrate);
     let root = metadata("DEP_KERNWEAVE_DEVICE_ROOT")?.into();
     let macros = metadata("DEP_KERNWEAVE_DEVICE_MACROS")?.into();
