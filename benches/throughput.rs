@@ -1,14 +1,26 @@
 //! Criterion's reports of time and bytes a second, on the CPU and on a GPU if there is one.
+//!
+//! `CUDA_PEER` may name a build of `peers/cuda_peer.cu`, which then stands beside `lbm` and `euler`.
 
 #[path = "../examples/heat/kernels.rs"]
 mod kernels;
+#[allow(dead_code, reason = "some kernels serve the example alone")]
+#[path = "../examples/lbm/kernels.rs"]
+mod lbm;
+#[allow(dead_code, reason = "some kernels serve the example alone")]
+#[path = "../examples/euler"]
+mod euler {
+    pub mod fluxes;
+    pub mod kernels;
+}
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, BenchmarkId, Criterion, SamplingMode, Throughput};
 use kernweave::{BiCgStab, Cg, Entries, Matrix, Method, Result, Solver, World};
-use kernweave::{Field, dot, launch, max, stop_if};
+use kernweave::{Boundary, Field, Integrator, Scheme, dot, launch, max, stop_if};
 
 /// The iterations in one timed solve.
 const ITERATIONS: u64 = 50;
@@ -86,6 +98,50 @@ impl Suite<'_> {
         Ok(())
     }
 
+    /// The peer times itself, so each of its samples is a run of that program.
+    fn peer(&mut self, case: &str, stages: u32) {
+        let Some(program) = std::env::var_os("CUDA_PEER") else { return };
+        let (id, case) = (
+            BenchmarkId::new(format!("{case} in CUDA C"), self.edge.pow(3)),
+            format!("{case} {}", self.edge),
+        );
+        self.group.bench_function(id, |bencher| {
+            bencher.iter_custom(|turns| {
+                let ran = Command::new(&program).args(["f64", &case]).output().expect("it starts");
+                let result: serde_json::Value =
+                    serde_json::from_slice(&ran.stdout).expect("it runs");
+                let each = result["microseconds"].as_f64().expect("it gives a time");
+                stages * Duration::from_secs_f64(1e-6 * each * turns as f64)
+            });
+        });
+    }
+
+    /// A step of each of the two examples.
+    fn flows(&mut self, has_peer: bool) -> Result<()> {
+        let (world, grid) = (self.world, self.world.grid([self.edge; 3])?);
+        let ripple = |[i, j, k]: [usize; 3]| 1.0 + 1e-3 * ((i + 3 * j + 7 * k) % 97) as f64;
+        let mut f = grid.field(|at| std::array::from_fn(|q| ripple(at) * lbm::weight::<f64>(q)))?;
+        f.set_boundaries(Boundary::periodic());
+        let (mut next, solid) = (f.zeros_like()?, grid.zeros()?);
+        self.statements("lbm", move || {
+            launch(lbm::StreamCollide, &mut next, (&f, &solid, 1.1));
+            f.swap(&mut next);
+        })?;
+        has_peer.then(|| self.peer("lbm", 1));
+
+        let mut q = grid.field(|at| [1.0, 0.1, 0.1, 0.1, 2.5].map(|mean| mean * ripple(at)))?;
+        q.set_boundaries(Boundary::even());
+        let mut rates = euler::fluxes::rates(&grid, 1.0)?;
+        let mut integrator = Integrator::new(Scheme::SspRk3, [&q])?;
+        let (mut t, dt) = (world.scalar(0.0), world.scalar(1e-3));
+        self.statements("euler", || {
+            let step = integrator.step([&mut q], &mut t, &dt, |[rate], [q], _| rates(rate, q));
+            step.expect("the step is recorded");
+        })?;
+        has_peer.then(|| self.peer("euler", 3));
+        Ok(())
+    }
+
     fn run(&mut self) -> Result<()> {
         let (world, edge, len) = (self.world, self.edge, self.edge.pow(3));
         let layout = world.layout(len)?;
@@ -113,7 +169,7 @@ fn main() -> Result<()> {
     let [warm_up, measurement] = [300, 2000].map(Duration::from_millis);
     let criterion = Criterion::default().sample_size(10).warm_up_time(warm_up);
     let mut criterion = criterion.measurement_time(measurement).configure_from_args();
-    for (device, edges) in [("cpu", [50, 160]), ("gpu0", [64, 320])] {
+    for (device, edges, of_flows) in [("cpu", [50, 160], 64), ("gpu0", [64, 320], 256)] {
         let world = match World::builder().devices(device).build() {
             Ok(world) => world,
             Err(error) => {
@@ -127,6 +183,8 @@ fn main() -> Result<()> {
             suite.edge = edge;
             suite.run()?;
         }
+        suite.edge = of_flows;
+        suite.flows(device != "cpu")?;
     }
     criterion.final_summary();
     Ok(())

@@ -15,3 +15,5 @@ pub mod stages;
 pub mod total;
 pub mod transfer;
 pub mod verdict;
+#[cfg(feature = "cli")]
+pub mod weno;

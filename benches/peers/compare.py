@@ -62,7 +62,17 @@ def peers_for(device: str, cores: int) -> list[Peer]:
     cupy = Peer(
         "cupy", ["cg poisson:100", "cg poisson:256"], [sys.executable, str(HERE / "cupy_peer.py")]
     )
-    return [petsc] if device == "cpu" else [cusparse, cupy, jax]
+    cuda_c = [
+        Peer(
+            name,
+            ["lbm 256", "weno 256", "euler 256"],
+            [f"./{name}"],
+            f"nvcc -O3 -arch=sm_90 --fmad={fuses} -DPEER='\"{name}\"' "
+            f'"$PEERS/cuda_peer.cu" -o {name}',
+        )
+        for name, fuses in [("cuda", "true"), ("cuda-without-fma", "false")]
+    ]
+    return [petsc] if device == "cpu" else [cusparse, cupy, jax, *cuda_c]
 
 
 @dataclass

@@ -35,6 +35,7 @@ macro_rules! on_all_layouts {
 
 mod command;
 mod examples;
+mod fluids;
 mod kernels;
 mod lines;
 mod multigrid;

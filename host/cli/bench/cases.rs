@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::matrices::{General, export};
 use super::timing::{median, per_turn, seconds};
+use crate::api::field::Outcome;
 use crate::backend::device::{Span, with_simd};
 use crate::cli::models::{Equation, Model, Start, Walls};
 use crate::cli::systems::builtin::Builtin;
@@ -28,6 +29,11 @@ pub(super) enum Case {
     BiCgStab(Builtin),
     Cg(Builtin),
     Step(Equation, Vec<usize>),
+    /// This and the next three have the cells along the edge of a cube.
+    Lbm(usize),
+    OrdinaryLbm(usize),
+    Weno(usize),
+    Euler(usize),
 }
 
 impl FromStr for Case {
@@ -37,11 +43,17 @@ impl FromStr for Case {
         let unknown =
             || Error::Input(format!("there is no case `{name}`; `bench --quick` shows some"));
         let builtin = |text| Builtin::parse(text).ok_or_else(unknown)?;
+        let edge =
+            |text: &str| text.parse().ok().filter(|n| (1..=2048).contains(n)).ok_or_else(unknown);
         Ok(match name.split_once(' ').unwrap_or((name, "")) {
             ("copy", "") => Self::Copy,
             ("triad", "") => Self::Triad,
             ("dot", "") => Self::Dot,
             ("ordinary", "dot") => Self::OrdinaryDot,
+            ("ordinary", case) => Self::OrdinaryLbm(edge(case.strip_prefix("lbm ").unwrap_or(""))?),
+            ("lbm", n) => Self::Lbm(edge(n)?),
+            ("weno", n) => Self::Weno(edge(n)?),
+            ("euler", n) => Self::Euler(edge(n)?),
             ("matvec", "mesh") => Self::GeneralMatvec(General::Mesh),
             ("matvec", "power-law") => Self::GeneralMatvec(General::PowerLaw),
             ("matvec", problem) => Self::Matvec(builtin(problem)?),
@@ -58,7 +70,7 @@ impl FromStr for Case {
 }
 
 pub(super) struct Bench<'a, T> {
-    world: &'a World,
+    pub(super) world: &'a World,
     /// The length of a vector that no cache holds.
     len: usize,
     /// The seconds of samples for one figure.
@@ -117,6 +129,10 @@ impl<'a, T: Float> Bench<'a, T> {
             }
             Case::BiCgStab(problem) => self.iteration(BiCgStab, problem),
             Case::Cg(problem) => self.iteration(Cg, problem),
+            Case::Lbm(n) => self.lbm(n),
+            Case::OrdinaryLbm(n) => self.ordinary_lbm(n),
+            Case::Weno(n) => self.weno(n),
+            Case::Euler(n) => self.euler(n),
             Case::Step(equation, ref shape) => {
                 let mut model =
                     Model::<T>::new(self.world, equation, shape, Walls::Zero, Start::Bump)?;
@@ -126,10 +142,13 @@ impl<'a, T: Float> Bench<'a, T> {
         }
     }
 
-    fn statements(&self, mut body: impl FnMut()) -> Result<(f64, u64)> {
+    pub(super) fn statements<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<(f64, u64)> {
         let bytes = self.world.plan(&mut body)?.bytes();
-        let run = |turns| self.world.repeat(turns, &mut body).map(drop);
-        Ok((per_turn(self.world, self.budget, run)?, bytes))
+        Ok((self.per_turn(|turns| self.world.repeat(turns, &mut body).map(drop))?, bytes))
+    }
+
+    pub(super) fn per_turn(&self, run: impl FnMut(u64) -> Result<()>) -> Result<f64> {
+        per_turn(self.world, self.budget, run)
     }
 
     fn matvec(&self, source: &dyn RowSource, rows: u64) -> Result<(f64, u64)> {

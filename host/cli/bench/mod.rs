@@ -1,6 +1,7 @@
 //! `kernweave bench`: kernels, solvers and models against the copy bandwidth of the device.
 
 mod cases;
+mod flows;
 mod matrices;
 mod timing;
 
@@ -32,10 +33,11 @@ pub(super) struct Flags {
 const ON_A_GPU: &str = "copy, triad, dot, matvec hepta:33554432, matvec mesh, matvec power-law, \
     bicgstab hepta:10000, bicgstab hepta:100000, bicgstab hepta:1000000, bicgstab hepta:4000000, \
     bicgstab hepta:33554432, cg poisson:100, cg poisson:256, heat 64x64x64, heat 512x512x512, \
-    heat 16384x16384, wave 512x512x512, advect 512x512x512";
+    heat 16384x16384, wave 512x512x512, advect 512x512x512, lbm 256, weno 256, euler 256";
 const ON_A_CPU: &str = "copy, triad, dot, ordinary dot, matvec hepta:4000000, matvec mesh, \
     matvec power-law, bicgstab hepta:10000, bicgstab hepta:4000000, cg poisson:160, \
-    heat 256x256x256, heat 4096x4096, wave 256x256x256, advect 256x256x256";
+    heat 256x256x256, heat 4096x4096, wave 256x256x256, advect 256x256x256, lbm 128, \
+    ordinary lbm 128, weno 64, euler 64";
 const QUICK: &str = "copy, triad, dot, matvec hepta:1000000, bicgstab hepta:10000, \
     bicgstab hepta:1000000, cg poisson:100, heat 64x64x64, heat 256x256x256";
 

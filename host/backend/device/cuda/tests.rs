@@ -205,9 +205,22 @@ fn models_assemble_without_spills() {
 }
 
 #[test]
+fn the_lattice_assembles_without_spills() {
+    fn step<T: Float>(world: &World) -> Result<()> {
+        let grid = world.grid([81; 3])?;
+        let (mut f, solid) = (grid.scratch::<[T; 19]>(), grid.scratch());
+        f.set_boundaries(crate::Boundary::periodic());
+        let mut next = f.zeros_like()?;
+        crate::launch(users::lbm::StreamCollide, &mut next, (&f, &solid, T::ONE));
+        world.sync()
+    }
+    assemble(2, |world| step::<f64>(world).and_then(|()| step::<f32>(world)));
+}
+
+#[test]
 fn raw_kernels_assemble_without_spills() {
     use crate::{RawKernel, Threads};
-    use raw::*;
+    use users::*;
     assemble(5, |world| {
         let (layout, threads) = (world.layout(1)?, |_: &_| Threads::at_least(1));
         let (mut a, mut b, mut c, mut d) =
@@ -238,9 +251,12 @@ fn raw_kernels_assemble_without_spills() {
 
 #[allow(dead_code, reason = "the twins and the plain kernels are not assembled")]
 #[path = "../../../.."]
-mod raw {
+mod users {
     #[path = "examples/histogram/kernels.rs"]
     pub mod histogram;
+    #[allow(clippy::duplicate_mod, reason = "the benchmarks keep theirs to themselves")]
+    #[path = "examples/lbm/kernels.rs"]
+    pub mod lbm;
     #[path = "tests/checks/kernels.rs"]
     pub mod tests;
     #[path = "examples/transpose/kernels.rs"]
