@@ -1,9 +1,10 @@
 //! Constants and loop counts that differ between ranks are a disagreement.
 
-use kernweave::{Boundary, Field, Result, World};
+use kernweave::{Boundary, Field, Result, World, launch, max};
 
 use crate::assert_line;
 use crate::job::{program, reports};
+use crate::kernels::Diffuse;
 
 type Case = fn(&World, &mut Field<f64>, u64) -> Result<()>;
 
@@ -31,4 +32,23 @@ fn ranks_that_differ_in_a_value_are_told_the_line() {
         let ran = reports(job().env("CASE", case.to_string()).ranks(3));
         assert_line(&ran.stderr, &format!("the ranks disagree*agreement.rs:{line},*{cause}"));
     }
+}
+
+/// Statements may move between passes, but not by what only some ranks know.
+#[test]
+fn ranks_need_not_drop_a_field_at_the_same_time() {
+    let job = program(|| {
+        let world = World::from_env()?;
+        let grid = world.grid([6, 6])?;
+        let (mut u, v) = (grid.field(|_| 2.0)?, grid.field(|_| 1.0)?);
+        for mut slope in [grid.zeros()?, grid.scratch()] {
+            let largest = max(&u);
+            launch(Diffuse, &mut slope, &v);
+            u += &slope / &largest;
+            let _kept = (world.rank() == 0).then_some(slope);
+            u.digest()?;
+        }
+        Ok(())
+    });
+    job().env("KERNWEAVE_DEADLINE", "20").ranks(2).exits(0);
 }

@@ -1,5 +1,8 @@
 //! Kernels as a user writes them.
 
+pub mod arrays;
+pub mod writing;
+
 use kernweave_device::{Float, Index, Max, Min, Near, Pod, Sum, Zeroable, kernel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]

@@ -4,6 +4,7 @@
 #[macro_use]
 mod worlds;
 
+mod arrays;
 mod bodies;
 mod faults;
 #[allow(clippy::type_complexity, reason = "a kernel spells out its results")]
@@ -14,3 +15,5 @@ mod programs;
 mod random;
 mod reductions;
 mod statements;
+mod walls;
+mod writing;
