@@ -18,6 +18,11 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 SWEEP = "bicgstab hepta:"  # A peer with such a case also runs every other size that we report.
 HEPTA = [f"{SWEEP}{n}" for n in (10000, 1000000, 33554432)]
+SOLVES = [
+    f"{which} solve {system}"
+    for system in ("hepta:4000000 by bicgstab", "poisson:160 by cg")
+    for which in ("first", "next")
+]
 
 Json = dict[str, Any]
 
@@ -36,7 +41,7 @@ class Peer:
 def peers_for(device: str, cores: int) -> list[Peer]:
     petsc = Peer(
         "petsc",
-        [f"{SWEEP}4000000", "cg poisson:160"],
+        [f"{SWEEP}4000000", "cg poisson:160", *SOLVES],
         ["mpirun", "-n", str(cores), "./petsc_peer"],
         'mpicc -O3 "$PEERS/petsc_peer.c" $(pkg-config --cflags --libs PETSc) -o petsc_peer',
         {

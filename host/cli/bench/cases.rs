@@ -8,15 +8,14 @@ use clap::ValueEnum;
 use rayon::prelude::*;
 
 use super::matrices::{General, export};
-use super::timing::{median, per_turn, seconds};
+use super::solves::Krylov;
+use super::timing::per_turn;
 use crate::api::field::Outcome;
 use crate::backend::device::{Span, with_simd};
 use crate::cli::models::{Equation, Model, Start, Walls};
 use crate::cli::systems::builtin::Builtin;
 use crate::numerics::sparse::source::RowSource;
-use crate::{
-    BiCgStab, Cg, Error, Field, Float, Format, Matrix, Method, Result, Solver, World, dot,
-};
+use crate::{Error, Field, Float, Format, Matrix, Result, World, dot};
 
 pub(super) enum Case {
     Copy,
@@ -26,8 +25,9 @@ pub(super) enum Case {
     OrdinaryDot,
     Matvec(Builtin),
     GeneralMatvec(General),
-    BiCgStab(Builtin),
-    Cg(Builtin),
+    Iteration(Krylov, Builtin),
+    FirstSolve(Krylov, Builtin),
+    NextSolve(Krylov, Builtin),
     Step(Equation, Vec<usize>),
     /// This and the next three have the cells along the edge of a cube.
     Lbm(usize),
@@ -57,8 +57,18 @@ impl FromStr for Case {
             ("matvec", "mesh") => Self::GeneralMatvec(General::Mesh),
             ("matvec", "power-law") => Self::GeneralMatvec(General::PowerLaw),
             ("matvec", problem) => Self::Matvec(builtin(problem)?),
-            ("bicgstab", problem) => Self::BiCgStab(builtin(problem)?),
-            ("cg", problem) => Self::Cg(builtin(problem)?),
+            ("bicgstab", problem) => Self::Iteration(Krylov::BiCgStab, builtin(problem)?),
+            ("cg", problem) => Self::Iteration(Krylov::Cg, builtin(problem)?),
+            (which @ ("first" | "next"), solve) => {
+                let solve = solve.strip_prefix("solve ").and_then(|rest| rest.split_once(" by "));
+                let (method, problem) = match solve {
+                    Some((problem, "bicgstab")) => (Krylov::BiCgStab, builtin(problem)?),
+                    Some((problem, "cg")) => (Krylov::Cg, builtin(problem)?),
+                    _ => return Err(unknown()),
+                };
+                let case = if which == "first" { Self::FirstSolve } else { Self::NextSolve };
+                case(method, problem)
+            }
             (model, shape) => {
                 let shape: Option<Vec<_>> =
                     shape.split('x').map(|extent| extent.parse().ok()).collect();
@@ -74,7 +84,7 @@ pub(super) struct Bench<'a, T> {
     /// The length of a vector that no cache holds.
     len: usize,
     /// The seconds of samples for one figure.
-    budget: f64,
+    pub(super) budget: f64,
     export: Option<&'a Path>,
     float: PhantomData<T>,
 }
@@ -127,8 +137,9 @@ impl<'a, T: Float> Bench<'a, T> {
                 folder.map_or(Ok(()), |folder| export(matrix, folder))?;
                 self.matvec(&matrix, matrix.rows())
             }
-            Case::BiCgStab(problem) => self.iteration(BiCgStab, problem),
-            Case::Cg(problem) => self.iteration(Cg, problem),
+            Case::Iteration(method, problem) => self.iteration(method, problem),
+            Case::FirstSolve(method, problem) => self.first_solve(method, problem),
+            Case::NextSolve(method, problem) => self.next_solve(method, problem),
             Case::Lbm(n) => self.lbm(n),
             Case::OrdinaryLbm(n) => self.ordinary_lbm(n),
             Case::Weno(n) => self.weno(n),
@@ -155,37 +166,6 @@ impl<'a, T: Float> Bench<'a, T> {
         let x = self.vector(rows as usize)?;
         let (a, mut y) = (Matrix::from_source(x.layout(), source, Format::Auto)?, x.zeros_like()?);
         self.statements(|| a.apply(&mut y, &x))
-    }
-
-    /// The difference between a longer and a shorter solve leaves out their start and their end.
-    fn iteration(&self, method: impl Method<T> + 'static, problem: Builtin) -> Result<(f64, u64)> {
-        let layout = self.world.layout(problem.rows() as usize)?;
-        let a = Matrix::from_source(&layout, &problem, Format::Auto)?;
-        let (own, mut x) = (layout.own_range(), layout.zeros()?);
-        let mut values = vec![0.0; own.len()];
-        problem.rhs(layout.own_rows(), &mut values);
-        let b = layout.field(|i| T::of(values[i - own.start]))?;
-        let mut solver = Solver::new(method, &x)?;
-        solver.rtol(0.0).divergence(f64::INFINITY);
-        let mut time = |count| {
-            median(self.budget, || {
-                x.fill(T::ZERO);
-                let solver = solver.max_iterations(count);
-                let seconds =
-                    seconds(self.world, || solver.attempt(&mut x, &a, &b, None).map(drop))?;
-                match solver.report()? {
-                    report if (report.iterations, report.restarts) == (count, 0) => Ok(seconds),
-                    report => {
-                        Err(Error::Check(format!("{count} iterations were to be timed: {report}")))
-                    }
-                }
-            })
-        };
-        // In f32 the recurrences are noise after some 20 iterations, and may break down.
-        let is_slow = problem.rows() >= 1 << 19 && !self.world.0.machine().shards[0].is_gpu();
-        let [few, many] = if size_of::<T>() == 4 || is_slow { [2, 12] } else { [10, 60] };
-        let each = (time(many)? - time(few)?) / (many - few) as f64;
-        Ok((each, solver.plan(&a, None)?.bytes()))
     }
 
     fn ordinary_dot(&self) -> Result<(f64, u64)> {

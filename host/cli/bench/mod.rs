@@ -3,6 +3,7 @@
 mod cases;
 mod flows;
 mod matrices;
+mod solves;
 mod timing;
 
 use std::path::PathBuf;
@@ -36,6 +37,8 @@ const ON_A_GPU: &str = "copy, triad, dot, matvec hepta:33554432, matvec mesh, ma
     heat 16384x16384, wave 512x512x512, advect 512x512x512, lbm 256, weno 256, euler 256";
 const ON_A_CPU: &str = "copy, triad, dot, ordinary dot, matvec hepta:4000000, matvec mesh, \
     matvec power-law, bicgstab hepta:10000, bicgstab hepta:4000000, cg poisson:160, \
+    first solve hepta:4000000 by bicgstab, next solve hepta:4000000 by bicgstab, \
+    first solve poisson:160 by cg, next solve poisson:160 by cg, \
     heat 256x256x256, heat 4096x4096, wave 256x256x256, advect 256x256x256, lbm 128, \
     ordinary lbm 128, weno 64, euler 64";
 const QUICK: &str = "copy, triad, dot, matvec hepta:1000000, bicgstab hepta:10000, \
@@ -81,13 +84,15 @@ fn measure<T: Float>(flags: &Flags, json: bool) -> Result<ExitCode> {
     let show = |text: String| if json { Ok(()) } else { print_once(&world, &text) };
     let (device, copy_gbs) = (hardware(&world), bench.copy_bandwidth()? / 1e9);
     show(format!("{device} copies at {copy_gbs:.0} GB/s\n"))?;
-    show(format!("{:<26}{:>12}{:>9}{:>9}", "case", "µs", "GB/s", "share"))?;
+    let width = cases.iter().map(|(name, _)| name.len()).fold(26, usize::max);
+    show(format!("{:<width$}{:>12}{:>9}{:>9}", "case", "µs", "GB/s", "share"))?;
     let mut results = Vec::new();
     for (name, case) in cases {
         let (seconds, bytes) = bench.run(&case)?;
         let (microseconds, gbs) = (seconds * 1e6, bytes as f64 / seconds / 1e9);
-        show(format!("{name:<26}{microseconds:>12.1}{gbs:>9.1}{:>8.0}%", 100.0 * gbs / copy_gbs))?;
-        results.push(Line { case: name.into(), microseconds, gbs, share: gbs / copy_gbs });
+        let share = gbs / copy_gbs;
+        show(format!("{name:<width$}{microseconds:>12.1}{gbs:>9.1}{:>8.0}%", 100.0 * share))?;
+        results.push(Line { case: name.into(), microseconds, gbs, share });
     }
     if json {
         print_once(&world, &serde_json::json!(Results { device, copy_gbs, results }).to_string())?;
