@@ -1,7 +1,7 @@
 //! Adds a chunk of terms to an accumulator, in loops that vectorise.
 
-use kernweave_device::Float;
 use kernweave_device::abi::{Accumulator, Codec, Operation, Type};
+use kernweave_device::{Float, Number};
 
 use crate::backend::device::with_simd;
 
@@ -13,10 +13,12 @@ pub(super) unsafe fn add(to: &mut Accumulator, codec: Codec, terms: u64, count: 
         match codec {
             Codec(Operation::Sum, Type::F64) => sum(to, slice(terms as *const f64, count)),
             Codec(Operation::Sum, Type::F32) => sum(to, slice(terms as *const f32, count)),
-            Codec(_, Type::F32 | Type::I32 | Type::U32) => {
-                fold(to, codec, slice(terms as *const u32, count));
-            }
-            _ => fold(to, codec, slice(terms as *const u64, count)),
+            Codec(how, Type::F32) => fold::<f32, u32>(to, how, slice(terms as _, count)),
+            Codec(how, Type::F64) => fold::<f64, u64>(to, how, slice(terms as _, count)),
+            Codec(how, Type::I32) => fold::<i32, u32>(to, how, slice(terms as _, count)),
+            Codec(how, Type::I64) => fold::<i64, u64>(to, how, slice(terms as _, count)),
+            Codec(how, Type::U32) => fold::<u32, u32>(to, how, slice(terms as _, count)),
+            Codec(how, Type::U64) => fold::<u64, u64>(to, how, slice(terms as _, count)),
         }
     }
 }
@@ -74,9 +76,21 @@ fn add_floats(to: &mut Accumulator, terms: impl ExactSizeIterator<Item = f64> + 
 }
 
 with_simd! {
-    fn fold<T: Copy + Into<u64>>(to: &mut Accumulator, codec: Codec, terms: &[T]) {
-        let mut local = *to;
-        terms.iter().for_each(|&term| local.add(codec, term.into()));
-        *to = local;
+    fn fold<T: Number, Bits: Copy + Into<u64>>(to: &mut Accumulator, how: Operation, terms: &[Bits]) {
+        // A loop vectorises only if its codec is a constant.
+        match how {
+            Operation::Sum => add_each(to, Codec(Operation::Sum, T::TYPE), terms),
+            Operation::Max => add_each(to, Codec(Operation::Max, T::TYPE), terms),
+            Operation::Min => add_each(to, Codec(Operation::Min, T::TYPE), terms),
+        }
     }
+}
+
+#[inline(always)]
+fn add_each(to: &mut Accumulator, codec: Codec, terms: &[impl Copy + Into<u64>]) {
+    let mut local = *to;
+    for &term in terms {
+        local.add(codec, term.into());
+    }
+    *to = local;
 }
