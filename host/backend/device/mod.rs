@@ -103,6 +103,10 @@ pub(crate) trait Gpu {
     /// Whether its kernels can write the memory of a GPU with this name.
     fn reaches(&self, name: &str) -> bool;
 
+    /// Whether it has met a launch of this routine.
+    fn knows(&self, routine: &Routine) -> bool;
+    /// Compiles launches side by side. Their failures show when each is compiled by itself.
+    fn compile_ahead(&self, launches: &[Launch], pool: &rayon::ThreadPool);
     /// Compiles a launch, and tells what each of its threads needs.
     fn usage(&self, launch: &Launch) -> Result<Usage>;
 

@@ -136,6 +136,7 @@ impl Executor {
     }
 
     fn walk(&self, schedule: &Schedule) -> Flow {
+        schedule.compile_ahead(&self.machine);
         self.iterations.borrow_mut().splice(.., [0]);
         self.steps(&schedule.steps)
     }

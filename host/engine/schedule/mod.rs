@@ -4,6 +4,7 @@
 //! its ghosts, its pass, its all-reduce and its tail. A stage is bound to the storage that its fields
 //! have at the moment, which gives [`Commands`], and keeps those for the next time.
 
+mod ahead;
 mod bind;
 mod boxes;
 mod commands;
@@ -17,6 +18,7 @@ mod stage;
 mod summary;
 mod words;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 pub(crate) use commands::{Command, Commands, Meeting, Relay};
@@ -35,6 +37,8 @@ pub(crate) struct Schedule {
     /// What is allocated before the first step.
     pub rooms: Vec<Room>,
     pub steps: Vec<Step>,
+    /// Whether its routines have been compiled ahead.
+    is_foreseen: Cell<bool>,
 }
 
 pub(crate) enum Step {
@@ -61,7 +65,7 @@ impl Schedule {
             last.is_awaited = true;
         }
         let steps = steps(plan, machine.shards.len());
-        Self { rooms: rooms::of(&steps), steps }
+        Self { rooms: rooms::of(&steps), steps, is_foreseen: Cell::new(false) }
     }
 }
 

@@ -6,9 +6,8 @@ use std::hash::BuildHasher;
 use kernweave_device::abi::Role;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::words::Target;
 use super::{Room, Schedule, Stage, Step, Work};
-use crate::backend::device::{Launch, Shape, Usage};
+use crate::backend::device::{Shape, Usage};
 use crate::engine::plan::{Access, After, Apply, Group, Operand, Transfer, Use, writes};
 use crate::engine::store::{FieldCell, Machine};
 use crate::error::line_of;
@@ -32,6 +31,7 @@ type UsageOf<'a> = &'a dyn Fn(&Stage) -> Option<Usage>;
 
 impl Plan {
     pub(crate) fn of(schedule: &Schedule, machine: &Machine) -> Self {
+        schedule.compile_ahead(machine);
         let mut plan = Self::default();
         let usage = |stage: &Stage| stage.usage(machine, &schedule.rooms);
         plan.add(&schedule.steps, 0, &usage).expect("a string takes any text");
@@ -148,20 +148,10 @@ impl Plan {
 impl Stage {
     /// Compiles its pass as it would run on the first GPU with points, and allocates nothing.
     fn usage(&self, machine: &Machine, rooms: &[Room]) -> Option<Usage> {
-        let (domain, pass) = self.group()?.domain().zip(self.pass.as_ref())?;
-        let points_of = |local| domain.on(machine.local.start + local);
-        let (local, gpu) = machine.gpus().find(|(local, _)| !points_of(*local).is_empty())?;
-        let shares = [0; 3];
-        let target =
-            Target { shares: &shares, rooms: Some(rooms), ..Target::new(local, points_of(local)) };
-        let shape = match self.raw() {
-            Some(raw) if raw.foreign.is_some() => return None,
-            Some(raw) => raw.shapes[local],
-            None => Shape::Points(target.points.extents().map(|extent| extent as u32)),
-        };
-        let (words, gate) = (target.words(machine, pass).ok()?, machine.gates().ok()?.of(local));
-        let usage = gpu.usage(&Launch::new(pass.routine.clone(), words, shape, gate)).ok()?;
-        match shape {
+        let foresee = |(local, gpu)| Some((gpu, self.foreseen_pass(machine, local, rooms)?));
+        let (gpu, launch) = machine.gpus().find_map(foresee)?;
+        let usage = gpu.usage(&launch).ok()?;
+        match launch.shape {
             Shape::Threads { threads, .. } => {
                 Some(Usage { threads: threads.iter().product(), ..usage })
             }

@@ -1,5 +1,7 @@
 //! What all shards on one GPU share: its context, compiled code, and memory on its way back.
 
+mod ahead;
+
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -170,6 +172,10 @@ impl Card {
         }
     }
 
+    fn target(&self) -> Target {
+        if self.overlaps { Target::Hopper } else { Target::Volta }
+    }
+
     /// The code for a launch, compiled now if it is new. It gets the registers that it needs.
     pub fn function(&self, launch: &Launch, first: &Variant) -> Result<(Walk, Rc<Function>)> {
         let mut by_routine = self.by_routine.borrow_mut();
@@ -177,9 +183,8 @@ impl Card {
         if let Some((_, walk, function)) = variants.iter().find(|(known, ..)| known == first) {
             return Ok((*walk, function.clone()));
         }
-        let target = if self.overlaps { Target::Hopper } else { Target::Volta };
         let compile = |variant: Variant| {
-            let (text, entry) = ptx::module(&launch.routine, &variant, target)?;
+            let (text, entry) = ptx::module(&launch.routine, &variant, self.target())?;
             let function = self.load(text, entry, launch.routine.name(), variant.threads)?;
             Ok((variant, function))
         };
@@ -258,10 +263,16 @@ impl Card {
     fn compile(&self, text: &CStr, entry: &CStr, log: &mut [u8]) -> Outcome<sys::CUfunction> {
         let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
-        // SAFETY: the strings end in 0, the options match their values, and `kw_fault` holds a word.
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: the text ends in 0, and the options match their values.
+        let module = unsafe { get!(cuModuleLoadDataEx(text.as_ptr().cast(), 2, options, values))? };
+        self.entry_of(module, entry)
+    }
+
+    /// Also tells the module where to write a panic.
+    fn entry_of(&self, module: sys::CUmodule, entry: &CStr) -> Outcome<sys::CUfunction> {
+        // SAFETY: the module is loaded, the names end in 0, and `kw_fault` holds a word.
         unsafe {
-            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-            let module = get!(cuModuleLoadDataEx(text.as_ptr().cast(), 2, options, values))?;
             let function = get!(cuModuleGetFunction(module, entry.as_ptr()))?;
             if let Ok(fault) =
                 get!(cuModuleGetGlobal_v2(std::ptr::null_mut(), module, c"kw_fault".as_ptr()))

@@ -24,6 +24,17 @@ pub(super) mod sys {
             params: *mut *mut c_void,
             extra: *mut *mut c_void,
         ) -> CUresult;
+        pub fn cuLibraryGetModule(module: *mut CUmodule, library: *mut c_void) -> CUresult;
+        pub fn cuLibraryLoadData(
+            library: *mut *mut c_void,
+            code: *const c_void,
+            jit_options: *mut CUjit_option,
+            jit_values: *mut *mut c_void,
+            jit_count: u32,
+            options: *mut u32,
+            values: *mut *mut c_void,
+            count: u32,
+        ) -> CUresult;
         pub fn cuStreamBatchMemOp_v2(
             stream: CUstream,
             count: u32,

@@ -11,7 +11,7 @@ use super::driver::{Event, Outcome, cu, get, sys};
 use super::foreign::is_known_to_the_driver;
 use super::queue::Streams;
 use crate::backend::device::{Device, Foreign, Gate, Gpu, Identity, Launch, Queue};
-use crate::backend::device::{Shape, Space, Span, Stamp};
+use crate::backend::device::{Routine, Shape, Space, Span, Stamp};
 use crate::error::{Error, Result};
 use crate::gpu_kernels::fold::BLOCK;
 
@@ -202,6 +202,14 @@ impl Gpu for Shard {
         // SAFETY: the driver checks the handle.
         let address = self.in_context(|| unsafe { get!(cuIpcOpenMemHandle_v2(handle, how)) })?;
         Ok((address, self.hold(Leftover::Import(address))))
+    }
+
+    fn knows(&self, routine: &Routine) -> bool {
+        self.card().knows(routine)
+    }
+
+    fn compile_ahead(&self, launches: &[Launch], pool: &rayon::ThreadPool) {
+        self.card().compile_ahead(launches, pool);
     }
 
     fn usage(&self, launch: &Launch) -> Result<crate::Usage> {

@@ -31,7 +31,7 @@ pub(crate) enum Walk {
 }
 
 /// All that the code of a launch depends on, besides its routine.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Variant {
     pub walk: Walk,
     /// The threads in a block.
