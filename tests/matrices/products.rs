@@ -13,6 +13,7 @@ everywhere!(
     padding_hides_infinities_and_a_stored_zero_does_not,
     every_form_of_entries_gives_the_same_matrix,
     new_values_keep_the_memory_and_follow_earlier_statements,
+    values_that_repeat_or_mirror_give_the_same_products,
     a_users_kernels_walk_rows_and_gather_twice,
 );
 
@@ -174,6 +175,24 @@ fn new_values_keep_the_memory_and_follow_earlier_statements(world: &World) -> Re
         assert!(after.to_vec()? == product(n, &new, noise));
         assert_eq!(layout.shards(), held);
     }
+    Ok(())
+}
+
+/// A CPU reads such values in one place, which must follow each update.
+fn values_that_repeat_or_mirror_give_the_same_products(world: &World) -> Result<()> {
+    let n = 90_001;
+    let with = |entry: &dyn Fn(usize, usize) -> f64| -> Triplets {
+        let row = |i: usize| [-300, -1, 0, 1, 300].map(|offset| (i, i.wrapping_add_signed(offset)));
+        (0..n).flat_map(row).filter(|&(_, j)| j < n).map(|(i, j)| (i, j, entry(i, j))).collect()
+    };
+    let layered = with(&|i, j| (i / 1000 % 3) as f64 + j as f64 - i as f64);
+    let nearly_symmetric = with(&|i, j| noise(i * j + usize::from(i % 2000 == 767)));
+    let layout = world.layout(n)?;
+    let x = layout.field(noise)?;
+    let mut a = matrix(&layout, &layered, Format::Banded)?;
+    assert!(times(&a, &x)? == product(n, &layered, noise));
+    a.update(Entries::triplets(nearly_symmetric.clone()))?;
+    assert!(times(&a, &x)? == product(n, &nearly_symmetric, noise));
     Ok(())
 }
 

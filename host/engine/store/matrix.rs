@@ -31,13 +31,8 @@ impl MatrixPart {
     pub fn push_words(&self, rows: u64, with_ghosts: bool, words: &mut Vec<u64>) {
         let last = (rows + if with_ghosts { self.ghosts as u64 } else { 0 }).saturating_sub(1);
         words.extend([self.format as u64, self.bands.len() as u64, self.values.address()]);
-        words.extend([
-            self.stride as u64,
-            self.starts.address(),
-            self.columns.address(),
-            rows,
-            last,
-        ]);
+        let starts = if self.starts.bytes() == 0 { 0 } else { self.starts.address() };
+        words.extend([self.stride as u64, starts, self.columns.address(), rows, last]);
         words.extend(&self.bands);
         words.resize(words.len() + MAX_BANDS - self.bands.len(), 0);
     }

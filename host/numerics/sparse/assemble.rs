@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytemuck::Pod;
 use kernweave_device::Float;
-use kernweave_device::abi::LONG_ROW;
+use kernweave_device::abi::{self, LONG_ROW};
 use rayon::prelude::*;
 
 use super::Format;
@@ -12,6 +12,7 @@ use super::format::{Arrays, Frame, Scheme};
 use super::ghosts::{Traffic, rows_of};
 use super::source::RowSource;
 use super::survey::{Bounds, Extent, Survey};
+use super::twins::{self, Bands};
 use crate::api::field::Layout;
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Device, Space};
@@ -96,7 +97,13 @@ impl Assembled {
         let counts = of_all_shards(machine, call, counts.collect())?;
 
         let (mut bytes, mut held) = (0, Vec::new());
-        for (extent, &[ghosts, exported]) in extents.iter().zip(&counts) {
+        let twins = |extent: &Extent, is_gpu: bool| match format {
+            Format::Banded if !is_gpu => twins::table_len::<T>(extent),
+            _ => 0,
+        };
+        for ((extent, &[ghosts, exported]), shard) in
+            extents.iter().zip(&counts).zip(&machine.shards)
+        {
             let lengths = scheme.lengths(extent);
             within("entries", lengths.last_start, MOST_INDICES)?;
             within("columns", extent.rows + ghosts, MOST_INDICES)?;
@@ -104,7 +111,8 @@ impl Assembled {
             bytes += lengths.bytes::<T>();
             let has_long_rows = extent.longest_row > LONG_ROW as u64;
             let long = if has_long_rows { LongRows::bytes::<T>(extent.entries) } else { 0 };
-            held.push(lengths.bytes::<T>() + 4 * exported + mailboxes + long);
+            let indices = exported + twins(extent, shard.is_gpu());
+            held.push(lengths.bytes::<T>() + 4 * indices + mailboxes + long);
         }
         let need = || Need { name: "the matrix".into(), bytes: held.clone() };
         let reservation = runtime.allocate("a new matrix", call.site, || {
@@ -116,12 +124,13 @@ impl Assembled {
         let built = shards.map(|(((survey, numbering), exported), device)| {
             let Survey { pattern, outside, interior } = survey;
             let (lengths, frame) = (scheme.lengths(&pattern.extent), Frame { pattern, numbering });
+            let starts = lengths.starts + twins(&frame.pattern.extent, device.gpu().is_some());
             let mut part = MatrixPart {
                 format: scheme.tag(),
                 bands: scheme.bands(&frame, &outside),
                 values: array::<T>(machine, device, lengths.values)?,
                 stride: lengths.stride as usize,
-                starts: array::<u32>(machine, device, lengths.starts)?,
+                starts: array::<u32>(machine, device, starts)?,
                 columns: array::<u32>(machine, device, lengths.columns)?,
                 long_rows: None,
                 ghosts: frame.numbering.ghosts() as usize,
@@ -135,6 +144,7 @@ impl Assembled {
                 write(&part.columns, &arrays.columns)?;
                 write(&part.starts, &arrays.starts)
             })?;
+            note_twins::<T>(machine, &frame, &part)?;
             part.long_rows = LongRows::new::<T>(device, &long)?;
             if part.long_rows.is_some() {
                 // All long rows are summed at once, so no row can run before the ghosts are here.
@@ -181,7 +191,8 @@ impl Assembled {
         machine.comm.agree(call, checked)?;
         let written = self.frames.iter().zip(&self.store.parts).try_for_each(|(frame, part)| {
             let scheme = self.format.scheme::<T>();
-            lay_out(machine, scheme, frame, source, |arrays| write(&part.values, &arrays.values))
+            lay_out(machine, scheme, frame, source, |arrays| write(&part.values, &arrays.values))?;
+            note_twins::<T>(machine, frame, part)
         });
         machine.comm.agree(call, written)
     }
@@ -199,6 +210,18 @@ fn array<V>(machine: &Machine, device: &Rc<dyn Device>, len: u64) -> Result<Buff
         machine.cpu.pool().install(|| pages.for_each(touch));
     }
     Ok(buffer)
+}
+
+/// Fills in the table of twins for the values that a part has now, if it has such a table.
+fn note_twins<T: Float>(machine: &Machine, frame: &Frame, part: &MatrixPart) -> Result<()> {
+    let extent = &frame.pattern.extent;
+    let has_table = part.format == abi::Format::Banded && part.starts.bytes() > 0;
+    let Some(offsets) = extent.offsets.as_deref().filter(|_| has_table) else { return Ok(()) };
+    let len = part.values.bytes() / size_of::<T>();
+    // SAFETY: only a part on the CPU has a table, and nothing writes its values meanwhile.
+    let values = unsafe { std::slice::from_raw_parts(part.values.address() as *const T, len) };
+    let bands = Bands { values, stride: part.stride, rows: extent.rows as usize, offsets };
+    part.starts.write(0, &machine.cpu.pool().install(|| bands.twins()))
 }
 
 fn write<V: Pod>(buffer: &Buffer, runs: &[(u64, Vec<V>)]) -> Result<()> {

@@ -15,6 +15,7 @@ pub(crate) mod source;
 mod sprs;
 mod survey;
 pub(crate) mod triplets;
+mod twins;
 
 pub use entries::Entries;
 pub use format::Format;

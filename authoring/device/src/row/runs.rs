@@ -4,6 +4,19 @@ use super::{Format, Gather, MAX_BANDS, Row, is_padding};
 use crate::Float;
 use crate::abi::{Arg, Words, prefetch};
 
+/// The rows in a block of a band, which may be read at a twin with the same values. Prefetches reach
+/// as far ahead.
+pub const TWIN_ROWS: usize = 256;
+
+/// Where a band finds what it needs for a run of rows.
+#[derive(Clone, Copy)]
+struct Band<T> {
+    values: *const T,
+    /// The values of [`TWIN_ROWS`] rows later.
+    ahead: *const T,
+    xs: *const T,
+}
+
 /// Runs the kernel `row.dot(x)` on `count` rows, as loops that a CPU can vectorise.
 ///
 /// # Safety
@@ -21,11 +34,17 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
             return (0..count).for_each(|i| y[i] = Row::value(&mut a, i).dot(x));
         }
         while !y.is_empty() {
-            let (mut bands, mut used, mut run) = ([[x.own; 2]; MAX_BANDS], 0, y.len());
+            let mut bands = [Band { values: a.values, ahead: a.values, xs: x.own }; MAX_BANDS];
+            let row = a.row as usize;
+            let (mut used, mut run) = (0, y.len());
+            if !a.starts.is_null() {
+                run = run.min(TWIN_ROWS - row % TWIN_ROWS);
+            }
             for band in 0..a.band_count {
                 let (xs, rows) = a.stretch(band, x);
                 if let Some(xs) = xs {
-                    bands[used] = [a.values.add(band * a.stride + a.row as usize), xs];
+                    let [values, ahead] = [row, row + TWIN_ROWS].map(|row| a.twin(band, row));
+                    bands[used] = Band { values, ahead, xs };
                     used += 1;
                 }
                 run = run.min(rows);
@@ -49,23 +68,22 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
     }
 }
 
-/// Adds the products of `N` bands, each given by the addresses of its values and of its x.
+/// Adds the products of `N` bands.
 #[inline(always)]
-unsafe fn add_bands<T: Float, const N: usize>(sums: &mut [T], bands: &[[*const T; 2]]) {
-    /// The rows between two rounds of prefetches, and how many rows ahead those reach.
+unsafe fn add_bands<T: Float, const N: usize>(sums: &mut [T], bands: &[Band<T>]) {
+    /// The rows between two rounds of prefetches.
     const BLOCK: usize = 32;
-    const AHEAD: usize = 256;
     let bands = *bands.first_chunk::<N>().expect("the caller counted them");
     for (first, block) in (0..).step_by(BLOCK).zip(sums.chunks_mut(BLOCK)) {
         // The last band meets x first.
         for line in 0..BLOCK * size_of::<T>() / 64 {
-            let ahead = first + AHEAD + line * 64 / size_of::<T>();
-            bands.iter().for_each(|[values, _]| prefetch(values.wrapping_add(ahead)));
-            prefetch(bands[N - 1][1].wrapping_add(ahead));
+            let row = first + line * 64 / size_of::<T>();
+            bands.iter().for_each(|band| prefetch(band.ahead.wrapping_add(row)));
+            prefetch(bands[N - 1].xs.wrapping_add(row + TWIN_ROWS));
         }
         for (i, total) in (first..).zip(block) {
             let mut sum = *total;
-            for [values, xs] in bands {
+            for Band { values, xs, .. } in bands {
                 // SAFETY: the caller gives as many of both as there are sums.
                 let (value, x) = unsafe { (values.add(i).read(), xs.add(i).read()) };
                 sum = if is_padding(value) { sum } else { sum + value * x };
@@ -76,6 +94,19 @@ unsafe fn add_bands<T: Float, const N: usize>(sums: &mut [T], bands: &[[*const T
 }
 
 impl<T: Float> Row<T> {
+    /// Where a band's values are best read, from a row up to the end of its block. That block is at
+    /// most one past the shard's last.
+    #[inline(always)]
+    unsafe fn twin(&self, band: usize, row: usize) -> *const T {
+        let own = self.values.wrapping_add(band * self.stride + row);
+        if self.starts.is_null() {
+            return own;
+        }
+        // SAFETY: the table goes one block past the rows.
+        let distance = unsafe { self.starts.add(row / TWIN_ROWS * self.band_count + band).read() };
+        own.wrapping_offset(distance.cast_signed() as isize)
+    }
+
     /// Where a band finds x in this row, unless it has only padding there, and for how many rows
     /// that goes on consecutively.
     #[inline(always)]
