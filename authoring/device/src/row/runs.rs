@@ -1,5 +1,8 @@
 //! The product of many consecutive rows on a CPU.
 
+use core::hint::select_unpredictable;
+use core::mem::MaybeUninit;
+
 use super::{Format, Gather, MAX_BANDS, Row, is_padding};
 use crate::Float;
 use crate::abi::{Arg, Words, prefetch};
@@ -24,8 +27,6 @@ struct Band<T> {
 /// `words` must hold a `Row`, a `Gather` and the result's address, valid for those rows.
 #[inline(always)]
 pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
-    /// The most bands that one loop takes.
-    const TOGETHER: usize = 8;
     // SAFETY: the caller's promise. Each band is read only as far as its columns are consecutive.
     unsafe {
         let (mut a, x) = (Row::<T>::hold(&mut words), Gather::<T>::hold(&mut words));
@@ -33,8 +34,8 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
         if a.format != Format::Banded as u64 {
             return (0..count).for_each(|i| y[i] = Row::value(&mut a, i).dot(x));
         }
+        let mut bands = [MaybeUninit::uninit(); MAX_BANDS];
         while !y.is_empty() {
-            let mut bands = [Band { values: a.values, ahead: a.values, xs: x.own }; MAX_BANDS];
             let row = a.row as usize;
             let (mut used, mut run) = (0, y.len());
             if !a.starts.is_null() {
@@ -44,52 +45,48 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
                 let (xs, rows) = a.stretch(band, x);
                 if let Some(xs) = xs {
                     let [values, ahead] = [row, row + TWIN_ROWS].map(|row| a.twin(band, row));
-                    bands[used] = Band { values, ahead, xs };
+                    bands[used].write(Band { values, ahead, xs });
                     used += 1;
                 }
                 run = run.min(rows);
             }
             let (sums, rest) = y.split_at_mut(run);
-            sums.fill(T::ZERO);
-            for some in bands[..used].chunks(TOGETHER) {
-                match some.len() {
-                    1 => add_bands::<T, 1>(sums, some),
-                    2 => add_bands::<T, 2>(sums, some),
-                    3 => add_bands::<T, 3>(sums, some),
-                    4 => add_bands::<T, 4>(sums, some),
-                    5 => add_bands::<T, 5>(sums, some),
-                    6 => add_bands::<T, 6>(sums, some),
-                    7 => add_bands::<T, 7>(sums, some),
-                    _ => add_bands::<T, TOGETHER>(sums, some),
-                }
+            let bands = bands[..used].assume_init_ref();
+            match run {
+                32.. => sum_bands::<T, 32>(sums, bands),
+                8.. => sum_bands::<T, 8>(sums, bands),
+                _ => sum_bands::<T, 1>(sums, bands),
             }
             (a.row, y) = (a.row + run as u32, rest);
         }
     }
 }
 
-/// Adds the products of `N` bands.
+/// Sums the products of the bands for `ROWS` rows at a time, in registers. There must be at least as
+/// many. The last step overlaps the one before, since a few rows twice cost less than some one by one.
 #[inline(always)]
-unsafe fn add_bands<T: Float, const N: usize>(sums: &mut [T], bands: &[Band<T>]) {
-    /// The rows between two rounds of prefetches.
-    const BLOCK: usize = 32;
-    let bands = *bands.first_chunk::<N>().expect("the caller counted them");
-    for (first, block) in (0..).step_by(BLOCK).zip(sums.chunks_mut(BLOCK)) {
-        // The last band meets x first.
-        for line in 0..BLOCK * size_of::<T>() / 64 {
-            let row = first + line * 64 / size_of::<T>();
-            bands.iter().for_each(|band| prefetch(band.ahead.wrapping_add(row)));
-            prefetch(bands[N - 1].xs.wrapping_add(row + TWIN_ROWS));
-        }
-        for (i, total) in (first..).zip(block) {
-            let mut sum = *total;
-            for Band { values, xs, .. } in bands {
-                // SAFETY: the caller gives as many of both as there are sums.
-                let (value, x) = unsafe { (values.add(i).read(), xs.add(i).read()) };
-                sum = if is_padding(value) { sum } else { sum + value * x };
+unsafe fn sum_bands<T: Float, const ROWS: usize>(y: &mut [T], bands: &[Band<T>]) {
+    let prefetch_rows = |first: *const T| {
+        let line = 64 / size_of::<T>();
+        (0..ROWS / line).for_each(|number| prefetch(first.wrapping_add(number * line)));
+    };
+    for step in 0..y.len().div_ceil(ROWS) {
+        let first = (step * ROWS).min(y.len() - ROWS);
+        let mut sums = [T::ZERO; ROWS];
+        for band in bands {
+            prefetch_rows(band.ahead.wrapping_add(first));
+            for (i, sum) in (first..).zip(&mut sums) {
+                // SAFETY: the caller gives as many of both as there are rows.
+                let (value, x) = unsafe { (band.values.add(i).read(), band.xs.add(i).read()) };
+                // Padding adds −0, whatever x is. With a branch this would not vectorise.
+                *sum += value * select_unpredictable(is_padding(value), T::ZERO, x);
             }
-            *total = sum;
         }
+        // The last band meets x first.
+        if let Some(band) = bands.last() {
+            prefetch_rows(band.xs.wrapping_add(first + TWIN_ROWS));
+        }
+        y[first..][..ROWS].copy_from_slice(&sums);
     }
 }
 
