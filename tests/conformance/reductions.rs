@@ -19,6 +19,7 @@ everywhere!(
     sums_round_once_to_the_nearest_even,
     nan_and_the_infinities_are_not_lost,
     integers_wrap_around_and_keep_their_sign,
+    a_long_sum_takes_each_point_once_every_time,
 );
 
 trait Sample: Float + FromStr<Err: Debug> {
@@ -234,5 +235,16 @@ fn integers_wrap_around_and_keep_their_sign(world: &World) -> Result<()> {
         check!(WideIntegers, i64, u64);
         Ok(())
     });
+    Ok(())
+}
+
+/// At this length a GPU's blocks draw their tiles, from a counter that each launch leaves at 0.
+fn a_long_sum_takes_each_point_once_every_time(world: &World) -> Result<()> {
+    const POINTS: usize = (1 << 21) + 777;
+    let mut x = world.layout(POINTS)?.field(|i| i as f64)?;
+    for times in [2, 4, 8] {
+        x *= 2.0;
+        assert_eq!(sum(&x).get()?, (times * POINTS * (POINTS - 1) / 2) as f64);
+    }
     Ok(())
 }

@@ -327,6 +327,9 @@ pub(crate) struct Gate {
 
 impl Gate {
     pub const CLOSED: u64 = 1 << 32;
+    /// Where the blocks count the tiles that they have drawn. It is 0 between launches.
+    #[cfg(feature = "cuda")]
+    pub const DRAWS: usize = 64;
     /// Where the blocks' bins start.
     pub const BINS: usize = 128;
     pub const CONTROL_BYTES: usize = Self::BINS + MAX_REDUCTIONS * size_of::<abi::fold::Bins>();

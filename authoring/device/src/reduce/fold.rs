@@ -13,6 +13,8 @@ use crate::raw::{ptx, thread, warp};
 pub const WARPS: u32 = 8;
 /// The most blocks of a launch that merges.
 pub const MOST_BLOCKS: u32 = 8192;
+/// A thread's accumulator must have fewer terms than this.
+pub const MOST_TERMS: u32 = 1 << 20;
 
 /// The low and the high half of each bin's counter, above a count. All are 0 between launches.
 pub type Bins = [[u64; 2]; 96];
@@ -46,7 +48,7 @@ unsafe fn over_lanes<T: crate::Number>(lanes: u32, value: T, merge: impl Fn(T, T
     (0..lanes.ilog2()).fold(value, |value, step| merge(value, other(value, step)))
 }
 
-/// Merges the warp's accumulators, each of fewer than 2^20 terms, into its place in `of_warps`.
+/// Merges the warp's accumulators, each of fewer than [`MOST_TERMS`], into its place in `of_warps`.
 ///
 /// # Safety
 ///

@@ -147,6 +147,25 @@ fn cg_assembles_without_spills() {
 }
 
 #[test]
+fn only_long_reductions_draw_their_tiles() {
+    for target in [Target::Hopper, Target::Volta] {
+        TARGET.set(target);
+        assemble(3, |world| {
+            for (points, drawing) in [(1 << 20, 0), (1 << 21, 1)] {
+                let x = world.layout(points)?.zeros::<f32>()?;
+                world.scalar(0.0).set(crate::dot(&x, &x));
+                world.sync()?;
+                x.zeros_like()?.set(2.0 * &x);
+                world.sync()?;
+                let draws = |text: &&String| text.contains("kw_turns");
+                assert_eq!(MODULES.with_borrow(|all| all.keys().filter(draws).count()), drawing);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn scaled_solves_assemble_without_spills() {
     assemble(10, |world| {
         let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;

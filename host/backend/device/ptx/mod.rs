@@ -2,6 +2,7 @@
 //!
 //! All arithmetic comes from the kernels' fragments, which rustc compiled.
 
+mod draw;
 mod entry;
 mod meet;
 mod pass;

@@ -70,17 +70,22 @@ impl Entry<'_> {
         }
     }
 
-    /// Block b takes the tiles b, b + blocks and so on, counted from either end.
+    /// Block b takes the tiles b, b + blocks and so on, counted from either end, unless it draws
+    /// all after the first.
     fn tiles(&mut self, pass: &Pass, points: u32) -> Result<()> {
         let [planes, rows, row, rows_bits, row_bits, tiles_down, tiles_across, tiles, first, step] =
             self.tiling();
         let threads = self.variant.threads;
+        let draws = self.variant.draws_tiles.then(|| self.draws(&tiles, points));
         let text = &mut self.text;
         let [again, next, rest, done] = [(); 4].map(|()| text.label());
         let [thread, turn, blocks] =
             ["%tid.x", "%ctaid.x", "%nctaid.x"].map(|it| text.narrow("mov.u32", &[it]));
         emit!(text, "{again}:\n.pragma \"nounroll\";");
         text.jump_if(&turn, "ge", &tiles, &done);
+        if let Some(draws) = &draws {
+            draws.begin_tile(text, &turn);
+        }
         let tile = text.narrow("mad.lo.u32", &[&turn, &step, &first]);
         let (position, extent) = if pass.is_flat {
             let k = text.narrow("mad.lo.u32", &[&tile, &(points * threads).to_string(), &thread]);
@@ -120,7 +125,11 @@ impl Entry<'_> {
         if points > 1 {
             emit!(self.text, "add.u32 {along}, {along}, {step};\nbra {rest};");
         }
-        emit!(self.text, "{next}:\nadd.u32 {turn}, {turn}, {blocks};\nbra {again};\n{done}:");
+        emit!(self.text, "{next}:");
+        if let Some(draws) = &draws {
+            draws.end_tile(&mut self.text, &turn);
+        }
+        emit!(self.text, "add.u32 {turn}, {turn}, {blocks};\nbra {again};\n{done}:");
         Ok(())
     }
 

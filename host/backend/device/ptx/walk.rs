@@ -7,6 +7,8 @@ use crate::gpu_kernels::fold::BLOCK;
 
 /// From this many points on, a launch is worth code of its own.
 const LARGE: u64 = 1 << 19;
+/// From this many on, the blocks of a launch that reduces gain by drawing their tiles.
+const LONG: u32 = 1 << 21;
 
 /// The bytes that a thread of a large launch has in flight, and the most points that it takes.
 const IN_FLIGHT: usize = 64;
@@ -39,6 +41,7 @@ pub(crate) struct Variant {
     /// The blocks that a processor must hold, which bounds a thread's registers.
     pub blocks: u32,
     pub is_small: bool,
+    pub draws_tiles: bool,
     /// The words that are compiled in, with their places.
     pub immediates: Vec<(usize, u64)>,
     pub shared_bytes: u32,
@@ -80,7 +83,9 @@ impl Variant {
         // Left to itself the assembler would rather spill. A gather waits twice for memory, so it
         // needs more warps.
         let blocks = if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 };
-        let mut this = Self { walk, threads: BLOCK, blocks, is_small, immediates, shared_bytes };
+        let draws_tiles = gains_by_drawing(launch);
+        let mut this =
+            Self { walk, threads: BLOCK, blocks, is_small, draws_tiles, immediates, shared_bytes };
         if this.is_heavy_stencil(routine) && this.can_halve(routine) {
             (this.threads, this.blocks) = (BLOCK / 2, 2 * blocks);
         }
@@ -126,6 +131,15 @@ impl Variant {
         };
         Some(Self { walk, threads, blocks, ..self.clone() })
     }
+}
+
+/// Outside the bands a row waits twice for memory, and its warp should not wait for others as well.
+fn gains_by_drawing(Launch { routine, words, shape, .. }: &Launch) -> bool {
+    let is_irregular =
+        |(var, first): (&Var, usize)| *var == Var::Format && words[first] != Format::Banded as u64;
+    matches!(*shape, Shape::Points([1, 1, points]) if points >= LONG)
+        && routine.reductions().next().is_some()
+        && !routine.vars.iter().zip(routine.offsets()).any(is_irregular)
 }
 
 fn args(routine: &Routine) -> impl Iterator<Item = &Kind> {
