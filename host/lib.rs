@@ -44,6 +44,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/arrays.md")]
     mod arrays {}
+    #[doc = include_str!("../docs/chains.md")]
+    mod chains {}
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
     #[doc = include_str!("../docs/flow.md")]

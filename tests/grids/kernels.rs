@@ -1,5 +1,7 @@
 //! Kernels as a user writes them.
 
+pub mod chains;
+
 use kernweave_device::{Index, Max, Near, kernel};
 
 /// The offset with this number among those within a radius, and a weight that no other has.

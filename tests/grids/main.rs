@@ -6,6 +6,7 @@ mod worlds;
 #[path = "../common/mod.rs"]
 mod common;
 
+mod chains;
 mod checkpoints;
 mod command;
 mod elements;

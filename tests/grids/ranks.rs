@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use crate::command::{BOUNDARIES, MODELS, digest};
 use crate::common::{Run, kernweave};
 use crate::halos::{Random, large_grid, small_grids};
-use crate::{assert_fails, elements, series, snapshots, worlds};
+use crate::{assert_fails, chains, elements, series, snapshots, worlds};
 
 /// In the test's own process, starts that test again on some ranks, each with these devices. In
 /// those processes, runs `check` with a folder that they share.
@@ -39,6 +39,21 @@ fn halos_hold_what_the_rules_say() {
 #[ignore = "needs a GPU"]
 fn halos_hold_what_the_rules_say_on_a_gpu() {
     on_ranks("halos_hold_what_the_rules_say_on_a_gpu", 2, "gpu0,gpu0", halos);
+}
+
+#[test]
+fn chains_keep_their_bits() {
+    on_ranks("chains_keep_their_bits", 3, "cpu", |_, _| {
+        chains::ranks_agree(&worlds::on("cpu").chain(4).build()?)
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn chains_keep_their_bits_on_a_gpu() {
+    on_ranks("chains_keep_their_bits_on_a_gpu", 2, "cpu", |_, _| {
+        chains::ranks_agree(&worlds::on("gpu0").chain(3).build()?)
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use bytemuck::Pod;
 
-use crate::abi::load;
+use crate::abi::{Mark, load, load_marked};
 use crate::{Float, Number};
 
 /// A number, or an array of them such as `[f64; 19]` or `[[f32; 3]; 3]`.
@@ -134,6 +134,20 @@ pub(crate) unsafe fn load_component<T>(address: *const u8) -> u64 {
             2 => load(address.cast::<u16>()).into(),
             4 => load(address.cast::<u32>()).into(),
             _ => load(address.cast::<u64>()),
+        }
+    }
+}
+
+/// The same for a neighbour.
+#[inline(always)]
+pub(crate) unsafe fn load_marked_component<T>(address: *const u8, mark: Mark) -> u64 {
+    // SAFETY: the caller gives the address of a component.
+    unsafe {
+        match align_of::<T>() {
+            1 => load_marked(address, mark).into(),
+            2 => load_marked(address.cast::<u16>(), mark).into(),
+            4 => load_marked(address.cast::<u32>(), mark).into(),
+            _ => load_marked(address.cast::<u64>(), mark),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use crate::abi::{Arg, Kind, Role, Words};
-use crate::components::load_element;
+use crate::abi::{Arg, Kind, Mark, Role, Words, load_marked};
+use crate::components::{from_components, is_split, load_marked_component};
 
 /// The `DEPTH` values of a field that lie just within the wall, in line with a boundary kernel's
 /// point. The field may be the one whose boundary this is, or another on its grid.
@@ -25,6 +25,7 @@ pub struct Inside<T, const DEPTH: usize = 1> {
     inward: isize,
     gap: isize,
     distance: i64,
+    source: u64,
 }
 
 impl<T: Pod, const DEPTH: usize> Inside<T, DEPTH> {
@@ -37,7 +38,18 @@ impl<T: Pod, const DEPTH: usize> Inside<T, DEPTH> {
         // SAFETY: the grid is `DEPTH` points thick, and the shard's halo reaches those.
         unsafe {
             let first = self.outermost.wrapping_byte_offset(depth as isize * self.inward);
-            load_element(first, self.gap)
+            let mark = Mark::new(self.source, [depth as isize, 0, 0]);
+            if is_split!(T) {
+                from_components(
+                    #[inline(always)]
+                    |n| {
+                        let address = first.cast::<u8>().wrapping_offset(n as isize * self.gap);
+                        load_marked_component::<T>(address, mark.of_component(n))
+                    },
+                )
+            } else {
+                load_marked(first, mark)
+            }
         }
     }
 
@@ -48,12 +60,11 @@ impl<T: Pod, const DEPTH: usize> Inside<T, DEPTH> {
     }
 }
 
-/// The words of an [`Inside`] that follow the point's position. All have the three internal axes.
+/// The words of an [`Inside`] that follow the point's position, and the address that position 0
+/// would have. All have the three internal axes.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Wall {
-    /// The address that position 0 would have.
-    pub zero: u64,
     /// The first and the last positions of the outermost points.
     pub first: [i64; 3],
     /// See `first`.
@@ -73,20 +84,21 @@ unsafe impl<T: Pod, const DEPTH: usize> Arg for Inside<T, DEPTH> {
         Kind::of::<T>(Role::Inside { depth: DEPTH as u8 })
     };
     type Element = T;
-    type Held = ([i64; 3], Wall);
+    /// The position, the source of its marks, the address, and the wall.
+    type Held = ([i64; 3], u64, u64, Wall);
     type Value<'a> = Self;
 
     #[inline(always)]
     unsafe fn hold(words: &mut Words) -> Self::Held {
         // SAFETY: the caller gives this kind's words.
-        unsafe { (words.value(), words.value()) }
+        unsafe { (words.value(), words.source(), words.word(), words.value()) }
     }
 
     #[inline(always)]
-    unsafe fn value(&mut (mut position, wall): &mut Self::Held, i: usize) -> Self {
+    unsafe fn value(&mut (mut position, source, zero, wall): &mut Self::Held, i: usize) -> Self {
         position[2] += i as i64;
         let mut this =
-            Self { outermost: wall.zero as _, inward: 0, gap: wall.gap as _, distance: 0 };
+            Self { outermost: zero as _, inward: 0, gap: wall.gap as _, distance: 0, source };
         const AXES: usize = 3;
         for_each_axis!(axis < AXES {
             let nearest = position[axis].max(wall.first[axis]).min(wall.last[axis]);

@@ -4,8 +4,8 @@ use core::hint::black_box;
 
 use bytemuck::Pod;
 
-use crate::abi::{Arg, Kind, Role, Words, components_of, load};
-use crate::components::{from_components, is_split, load_component, moved};
+use crate::abi::{Arg, Kind, Mark, Role, Words, components_of, load_marked};
+use crate::components::{from_components, is_split, load_marked_component, moved};
 use crate::{Components, Float};
 
 /// The values within `R` points along each axis of a `D`-dimensional grid, corners included.
@@ -23,7 +23,12 @@ pub struct Near<T, const D: usize, const R: usize = 1> {
     wraps: [Wrap; D],
     /// 0, which a CPU's compiler does not know.
     zero: u64,
+    /// That of its marks.
+    source: u64,
 }
+
+/// A CPU keeps the planes of a chain in a ring, and so reads any field round the first axis.
+const HAS_RINGS: bool = !cfg!(target_arch = "nvptx64");
 
 /// Along a periodic axis that one shard holds whole, a field of arrays is read round the end, and
 /// its halo stays empty. Filling it would take a memory transaction for each component of each row.
@@ -74,25 +79,28 @@ impl<T: Pod, const D: usize, const R: usize> Near<T, D, R> {
     #[track_caller]
     pub fn at(&self, offset: [isize; D]) -> T {
         let mut distance = 0;
+        let mut internal = [0; 3];
         for_each_axis!(axis < D {
             let steps = offset[axis];
             assert!(steps.unsigned_abs() <= R, "the offset is beyond the radius of this `Near`");
             let stride = if axis + 1 == D { 1 } else { self.strides[axis] };
-            distance += match self.is_of_arrays {
+            internal[if axis + 1 == D { 2 } else { axis }] = steps;
+            distance += match self.is_of_arrays || HAS_RINGS && axis == 0 && D > 1 {
                 true => self.wraps[axis].distance(steps, stride),
                 false => steps * stride,
             };
         });
         let first = moved(self.center, distance);
+        let mark = Mark::new(self.source, internal);
         // SAFETY: the field's halo is at least `R` wide, or the distance leads to the point's image.
         unsafe {
             if is_split!(T) {
                 from_components(
                     #[inline(always)]
-                    |n| self.component_at(first.cast(), distance, n as isize * self.gap),
+                    |n| self.component_at(first.cast(), distance, n, mark),
                 )
             } else {
-                load(first)
+                load_marked(first, mark)
             }
         }
     }
@@ -101,9 +109,12 @@ impl<T: Pod, const D: usize, const R: usize> Near<T, D, R> {
     /// and vectorise that as a gather, which is many times slower than two masked loads. It does
     /// not, if each value passes through an operation with an operand of its own.
     #[inline(always)]
-    unsafe fn component_at(&self, first: *const u8, distance: isize, offset: isize) -> u64 {
+    unsafe fn component_at(&self, first: *const u8, distance: isize, n: usize, mark: Mark) -> u64 {
+        let offset = n as isize * self.gap;
         // SAFETY: the caller gives a component of a point.
-        let value = unsafe { load_component::<T>(first.wrapping_offset(offset)) };
+        let value = unsafe {
+            load_marked_component::<T>(first.wrapping_offset(offset), mark.of_component(n))
+        };
         value ^ (self.zero & (distance + offset) as u64)
     }
 
@@ -126,16 +137,10 @@ impl<T: Components, const N: usize, const D: usize, const R: usize> Near<[T; N],
     #[track_caller]
     pub fn component(&self, number: usize) -> Near<T, D, R> {
         assert!(number < N, "the array has no such component");
-        let Self { center, strides, gap, is_of_arrays, wraps, zero } = *self;
-        let offset = (number * components_of::<T>()) as isize * gap;
-        Near {
-            center: center.wrapping_byte_offset(offset).cast(),
-            strides,
-            gap,
-            is_of_arrays,
-            wraps,
-            zero,
-        }
+        let Self { center, strides, gap, is_of_arrays, wraps, zero, source } = *self;
+        let first = number * components_of::<T>();
+        let center = center.wrapping_byte_offset(first as isize * gap).cast();
+        Near { center, strides, gap, is_of_arrays, wraps, zero, source: source + first as u64 }
     }
 }
 
@@ -154,7 +159,8 @@ impl<T: Float, const D: usize, const R: usize> Near<T, D, R> {
 }
 
 // SAFETY: it reads within its radius. Its words are the centre's address and a stride for each axis
-// but the last. Arrays add their gap, and the period and the position on each axis.
+// but the last. Arrays add their gap, and the period and the position on each axis. Others
+// add those two for the first of several axes.
 unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Near<T, D, R> {
     const KIND: Kind = {
         assert!(D >= 1 && D <= 3, "a grid has 1, 2 or 3 dimensions");
@@ -174,6 +180,7 @@ unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Near<T, D, R> {
         let zero = if is_of_arrays && !cfg!(target_arch = "nvptx64") { black_box(0) } else { 0 };
         // SAFETY: the caller gives this kind's words.
         unsafe {
+            let source = words.source();
             let center = words.word() as *const T;
             if D > 1 {
                 strides[0] = words.word() as isize;
@@ -186,8 +193,13 @@ unsafe impl<T: Pod, const D: usize, const R: usize> Arg for Near<T, D, R> {
                 for_each_axis!(axis < D {
                     wraps[axis] = Wrap::new(words.word() as i32, words.word() as i32, strides[axis]);
                 });
+            } else if D > 1 {
+                wraps[0] = Wrap::new(words.word() as i32, words.word() as i32, strides[0]);
             }
-            (Self { center, strides, gap, is_of_arrays, wraps, zero }, wraps[D - 1].position)
+            (
+                Self { center, strides, gap, is_of_arrays, wraps, zero, source },
+                wraps[D - 1].position,
+            )
         }
     }
 

@@ -207,6 +207,8 @@ impl Runtime {
             self.check()?;
             let mut trips = (1..=count).map(|number| self.trip(number, site, body));
             end = trips.find_map(Result::transpose).or(Some(Ok(End { done: count, code: 0 })));
+            self.flush();
+            end = end.map(|end| end.and_then(|end| self.check().map(|()| end)));
             if !self.trips.is_inside() {
                 self.shed_scratch();
             }
@@ -218,7 +220,7 @@ impl Runtime {
         self.trips.begin(site, number);
         let unwinding = Unwinding(self);
         let outcome = body();
-        self.flush();
+        self.flush_trip();
         std::mem::forget(unwinding);
         let end = self.trips.end(&self.skipped);
         self.end_trip(site);

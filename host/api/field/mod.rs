@@ -4,6 +4,7 @@ mod agreement;
 mod arithmetic;
 mod array;
 mod axis;
+mod backlog;
 mod bind;
 mod boundary;
 mod components;

@@ -5,12 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::{Rc, Weak};
 
 use super::Runtime;
+use super::backlog::Backlog;
 use super::schedules::Schedules;
 use crate::engine::exec::{End, Ran};
 use crate::engine::plan::{
     Key, Object, Operand, Statement, Step, Stop, TripFinder, plan, with_zeros,
 };
-use crate::engine::schedule::Schedule;
+use crate::engine::schedule::{Chainer, Schedule, Spares};
 use crate::engine::store::{Cells, Slot, fresh_id};
 use crate::error::{Error, Result, Site};
 
@@ -23,6 +24,15 @@ pub(crate) enum Doing {
     Run,
     /// All that a first run would do besides running.
     Rehearse,
+}
+
+/// Why the queue runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// The last trip of a plain `for` stays in it, since more of that trip may follow.
+    Full,
+    TripEnds,
+    Flush,
 }
 
 /// A stop in the queue, whose statement has its place among these as its code.
@@ -39,6 +49,9 @@ pub(super) struct Pending {
 pub(super) struct Queue {
     statements: RefCell<Vec<Statement>>,
     stops: RefCell<Vec<Pending>>,
+    /// It comes before the statements.
+    pub backlog: RefCell<Backlog>,
+    spares: Spares,
     /// New scalars of closed loops, whose statement may never run. Their places are reused uncleared.
     doubtful: RefCell<Vec<Weak<Cells>>>,
     /// How the latest replayed loop has ended.
@@ -52,7 +65,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn is_empty(&self) -> bool {
-        self.statements.borrow().is_empty()
+        self.statements.borrow().is_empty() && self.backlog.borrow().is_empty()
     }
 
     pub fn has_stops(&self) -> bool {
@@ -106,7 +119,7 @@ impl Runtime {
         statements.push(statement);
         if statements.len() >= FULL {
             drop(statements);
-            self.run_queue(true);
+            self.run_queue(Cause::Full);
         }
     }
 
@@ -129,12 +142,15 @@ impl Runtime {
 
     /// Starts the queued statements, and returns the stop among them that has fired.
     pub(super) fn flush(&self) -> Option<Pending> {
-        self.run_queue(false)
+        self.run_queue(Cause::Flush)
     }
 
-    /// If the queue `is_full`, the last trip of a plain `for` stays in it, since more of that trip
-    /// may follow.
-    fn run_queue(&self, is_full: bool) -> Option<Pending> {
+    /// Like a flush at the end of a trip, but one without stops may wait for the next.
+    pub(super) fn flush_trip(&self) {
+        self.run_queue(Cause::TripEnds);
+    }
+
+    fn run_queue(&self, cause: Cause) -> Option<Pending> {
         if self.queue.is_running.get() {
             return None;
         }
@@ -145,16 +161,21 @@ impl Runtime {
         if let Some(trips) = trips {
             let mut rest = statements.drain(..trips.start + (trips.count - 1) * trips.len);
             let mut trip = Vec::from_iter(rest.by_ref().take(trips.start));
-            self.run(&mut trip, true);
+            if !trip.is_empty() {
+                self.run(&mut trip, true);
+            }
             while rest.len() > 0 {
                 trip.extend(rest.by_ref().take(trips.len));
                 let site = trip[0].site();
-                self.run(&mut trip, true);
+                self.run_trip(&mut trip, true);
                 self.end_trip(site);
             }
         }
         let mut fired = None;
-        if !(is_full && trips.is_some()) {
+        let is_full = cause == Cause::Full;
+        if cause == Cause::TripEnds && may_split {
+            self.run_trip(&mut statements, false);
+        } else if !(is_full && trips.is_some()) {
             fired = self.run(&mut statements, is_full).stop.map(|place| stops[place as usize]);
             stops.clear();
         }
@@ -166,7 +187,16 @@ impl Runtime {
 
     /// Runs the statements, and leaves their list empty. If `more_follow`, those may still read a
     /// field that the program has dropped.
-    fn run(&self, statements: &mut Vec<Statement>, more_follow: bool) -> Ran {
+    pub(super) fn run(&self, statements: &mut Vec<Statement>, more_follow: bool) -> Ran {
+        // Those belong to the statements, and not to the backlog.
+        let doubtful = self.queue.doubtful.take();
+        self.release_backlog(statements, more_follow);
+        self.queue.doubtful.replace(doubtful);
+        self.run_alone(statements, more_follow)
+    }
+
+    /// The same, whatever is held back.
+    pub(super) fn run_alone(&self, statements: &mut Vec<Statement>, more_follow: bool) -> Ran {
         let mut key = self.queue.key.take();
         key.more_follow = more_follow;
         key.spell(statements, Object::is_private);
@@ -239,11 +269,21 @@ impl Runtime {
         schedule
     }
 
-    /// The schedule of a plan, for which the world fails unless it has the memory.
+    /// The schedule of a plan. It has chains only if there is memory for them.
+    pub(super) fn schedule_of(&self, plan: Vec<Step>) -> Schedule {
+        let (machine, spares) = (self.machine(), &self.queue.spares);
+        let chainer = Chainer::new(machine, self.rules.depth, spares);
+        let schedule = Schedule::new(plan, machine, chainer.as_ref());
+        spares.tidy();
+        let is_too_large = schedule.has_chains() && schedule.check_memory(machine).is_err();
+        if is_too_large { schedule.unchained() } else { schedule }
+    }
+
+    /// The same, and the world fails unless it has the memory.
     pub(super) fn fitting(&self, plan: Vec<Step>) -> Schedule {
-        let schedule = Schedule::new(plan, self.machine());
+        let schedule = self.schedule_of(plan);
         if schedule.check_memory(self.machine()).is_err() {
-            self.shed_scratch();
+            self.make_room();
             self.keep(schedule.check_memory(self.machine()));
         }
         schedule
@@ -295,9 +335,18 @@ impl Runtime {
         drop(evicted);
     }
 
+    /// Frees those, and the spares of chains.
+    pub(super) fn make_room(&self) {
+        self.shed_scratch();
+        if self.queue.spares.clear() {
+            drop(self.queue.schedules.take());
+        }
+    }
+
     /// Drops the schedules that keep a field, a table or a matrix with this id in memory.
     pub fn forget(&self, id: u64) {
         let evicted = self.queue.schedules.borrow_mut().forget(id);
         drop(evicted);
+        self.queue.spares.tidy();
     }
 }

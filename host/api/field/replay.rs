@@ -10,7 +10,7 @@ use super::{Doing, Ending, Outcome, Runtime, Scalar, World, stop_if};
 use crate::backend::comm::Call;
 use crate::engine::exec::End;
 use crate::engine::plan::{Key, Loop, Statement, Step, Stop, plan, with_zeros};
-use crate::engine::schedule::{Plan, Schedule};
+use crate::engine::schedule::Plan;
 use crate::engine::store::{Slot, fresh_id};
 use crate::error::{Error, Result, Site};
 
@@ -229,7 +229,7 @@ impl World {
     #[track_caller]
     pub fn plan<O: Outcome>(&self, mut body: impl FnMut() -> O) -> Result<Plan> {
         let steps = self.0.plan(Location::caller(), &mut || body().into_result())?;
-        Ok(Plan::of(&Schedule::new(steps, self.0.machine()), self.0.machine()))
+        Ok(Plan::of(&self.0.schedule_of(steps), self.0.machine()))
     }
 
     /// Does all for the statements of `body` but run them: allocates their memory, compiles them for
@@ -254,7 +254,7 @@ impl Recording {
                 stop.completes = stop.code < FIRST_FAILURE;
             }
         }
-        Statement::Loop(Loop { count, body, site, has_stops, ending, last_trips: Cell::new(0) })
+        Statement::Loop(Loop { has_stops, ending, ..Loop::plain(count, body, site) })
     }
 }
 
@@ -287,7 +287,12 @@ impl Runtime {
         if count == 0 || self.trips.is_cut() {
             return self.check().map(|()| End::default());
         }
-        let Some(mut recording) = self.recordings.record_loop(count, site, body)? else {
+        // One rank may have a watch alone, and only the host's loop agrees on chains around that.
+        let suits = |recording: &Recording| {
+            self.machine().comm.size() == 1 || !self.rules.depth.suits_trip(&recording.statements)
+        };
+        let Some(mut recording) = self.recordings.record_loop(count, site, body)?.filter(suits)
+        else {
             return self.repeat(count, site, body);
         };
         let failures = std::mem::take(&mut recording.failures);

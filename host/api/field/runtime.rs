@@ -14,6 +14,7 @@ use crate::backend::comm::Call;
 use crate::engine::check::Inspector;
 use crate::engine::exec::Executor;
 use crate::engine::plan::Fusion;
+use crate::engine::schedule::Depth;
 use crate::engine::store::{Cells, Element, Machine};
 use crate::error::{Error, Result, Site};
 
@@ -40,6 +41,7 @@ pub(crate) struct Runtime {
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub fusion: Fusion,
+    pub depth: Depth,
     /// A weight for each shard of the job.
     pub split: Option<Vec<u64>>,
     /// Where the program built the world.
@@ -207,7 +209,7 @@ impl Runtime {
         match make() {
             Err(Error::Memory(_)) => {
                 self.flush();
-                self.shed_scratch();
+                self.make_room();
                 self.check().and_then(|()| make())
             }
             made => made,

@@ -14,6 +14,7 @@ use crate::backend::disk::warn;
 use crate::engine::check::{Check, Inspector, Wishes};
 use crate::engine::exec::Executor;
 use crate::engine::plan::Fusion;
+use crate::engine::schedule::Depth;
 use crate::engine::store::{Choice, Machine, Transport};
 use crate::error::{Error, Result};
 
@@ -25,6 +26,7 @@ pub struct Builder {
     split: Option<Vec<f64>>,
     memory: Option<u64>,
     fuse: Option<bool>,
+    chain: Option<usize>,
     deadline: Option<Duration>,
     log: Option<PathBuf>,
     transport: Option<Transport>,
@@ -56,6 +58,12 @@ impl Builder {
     /// Whether adjacent statements become one launch, as they do by default (`KERNWEAVE_FUSE`).
     pub fn fuse(self, fuse: bool) -> Self {
         Self { fuse: Some(fuse), ..self }
+    }
+
+    /// How many stencil passes become one chain (`KERNWEAVE_CHAIN`): none for 0, and for 1, the
+    /// default, as many as gain most. From 2 to 12 it is up to that many, whether they gain or not.
+    pub fn chain(self, passes: usize) -> Self {
+        Self { chain: Some(passes), ..self }
     }
 
     /// How long one wait may last: 600 s by default, and zero for ever (`KERNWEAVE_DEADLINE`).
@@ -130,9 +138,12 @@ impl Builder {
         let split = split.map(|weights| whole_weights(&weights, machine.shards.len()));
         let split = machine.comm.agree(call, split.transpose())?;
         let fuse = self.fuse.unwrap_or(true);
-        let all = machine.comm.all_gather(call, &(fuse, split.clone(), self.wishes.switches()))?;
+        let chain = self.chain.unwrap_or(1);
+        let all =
+            machine.comm.all_gather(call, &(fuse, chain, split.clone(), self.wishes.switches()))?;
         if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
-            let cause = "have different settings for the split, fusion, checks, records or traces";
+            let cause =
+                "have different settings for the split, fusion, chains, checks, records or traces";
             return Err(Error::Input(format!("ranks 0 and {rank} {cause}")));
         }
         let inspector = Inspector::open(&self.wishes, &mut machine, call)?;
@@ -141,7 +152,12 @@ impl Builder {
             (true, true) if inspector.cpu => Fusion::Checked,
             _ => Fusion::Off,
         };
-        let rules = Rules { fusion, split, site: call.site, is_local: false };
+        let depth = match (fusion, chain) {
+            (Fusion::Off | Fusion::Checked, _) | (_, 0) => Depth::Off,
+            (_, 1) => Depth::Best,
+            (_, passes) => Depth::Forced(passes),
+        };
+        let rules = Rules { fusion, depth, split, site: call.site, is_local: false };
         Ok(World(Rc::new(Runtime::new(Executor::new(machine, inspector), rules))))
     }
 
@@ -183,6 +199,7 @@ impl Builder {
         fill(&mut self.fuse, "FUSE", "0 or 1", |text| {
             ["0", "1"].contains(&text).then(|| text == "1")
         })?;
+        fill(&mut self.chain, "CHAIN", "0, 1 or a count of passes", |text| text.parse().ok())?;
         fill(&mut self.threads, "THREADS", "a count", |text| text.parse().ok())?;
         let names = Transport::ALL.map(|transport| transport.to_string()).join(", ");
         fill(&mut self.transport, "TRANSPORT", &format!("one of {names}"), |text| {
@@ -196,6 +213,12 @@ impl Builder {
             return Err(Error::Input(format!(
                 "use 1 to {} threads, not {threads}",
                 MOST_THREADS - 1
+            )));
+        }
+        if let Some(passes) = self.chain.filter(|&passes| passes > Depth::MOST) {
+            return Err(Error::Input(format!(
+                "a chain has at most {} passes, not {passes}",
+                Depth::MOST
             )));
         }
         let devices = self.devices.as_deref().map(device_list).transpose()?;

@@ -2,7 +2,8 @@
 
 use crate::error::{Error, Result};
 
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 12] = [
+    "CHAIN",
     "CHECK",
     "DEADLINE",
     "DEVICES",
@@ -16,9 +17,8 @@ const SETTINGS: [&str; 11] = [
     "TRANSPORT",
 ];
 
-/// Names that mean something to the build, the tests or a site's environment modules. `CHAIN=0`
-/// asks for what every run does.
-const OTHERS: &str = "BIN CACHE CHAIN DEVICE_MACROS DEVICE_PTX DEVICE_ROOT DIR EXAMPLES HOME \
+/// Names that mean something to the build, the tests or a site's environment modules.
+const OTHERS: &str = "BIN CACHE DEVICE_MACROS DEVICE_PTX DEVICE_ROOT DIR EXAMPLES HOME \
     MATRICES PACKAGED PATH PREFIX PTX PTXAS PYTHON ROOT UPDATE_API VERSION";
 
 /// Refuses a variable that is nearly a setting, and returns a warning for each other unknown one,

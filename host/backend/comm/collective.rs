@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 /// The largest of the ranks' values.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Most(pub u64);
+pub(crate) struct Most(pub u64);
 
 impl Merge for Most {
     fn merge(&mut self, other: &Self) {

@@ -34,6 +34,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use call::{Call, Detail};
+pub(crate) use collective::Most;
 pub(crate) use frame::Merge;
 #[cfg(feature = "cli")]
 pub(crate) use leave::has_failed;

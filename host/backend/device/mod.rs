@@ -1,6 +1,7 @@
 //! The CPU and CUDA behind one trait.
 
 mod buffer;
+pub(crate) mod chain;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -60,6 +61,17 @@ pub(crate) struct Identity {
     /// The same for all shards on this hardware within a node.
     pub hardware: String,
     pub free_bytes: u64,
+    /// The most shared memory that a block can have, which is 0 on the CPU.
+    pub shared_bytes: u32,
+}
+
+/// What a GPU or the CPU would take for a chain on a box, unless it cannot run that chain.
+pub(crate) fn forecast(
+    chain: &chain::Chain,
+    extents: [u32; 3],
+    is_gpu: bool,
+) -> Option<chain::Forecast> {
+    if is_gpu { cuda::forecast(chain, extents) } else { Some(cpu::forecast(chain, extents)) }
 }
 
 /// One shard's queue of work on some hardware. Work runs in the order of the calls.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::chain::{Chain, Forecast};
 use super::{Device, Span};
 use crate::error::{Error, Result};
 
@@ -25,6 +26,10 @@ fn refusal(ordinal: usize) -> Error {
 
 pub(crate) fn open_gpus(ordinals: &[usize]) -> Result<Vec<Rc<dyn Device>>> {
     ordinals.iter().map(|&ordinal| Err(refusal(ordinal))).collect()
+}
+
+pub(super) fn forecast(_: &Chain, _: [u32; 3]) -> Option<Forecast> {
+    None
 }
 
 pub(crate) fn gpu_holding(_address: u64) -> Option<usize> {

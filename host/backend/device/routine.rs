@@ -13,6 +13,7 @@ use std::rc::Rc;
 use kernweave_device::Kernel;
 use kernweave_device::abi::{self, Args, Codec, Kind, Outputs, Source};
 
+use super::chain::Chain;
 use crate::gpu_kernels::total::MAX_REDUCTIONS;
 
 /// Runs a kernel on consecutive points; see [`abi::run`].
@@ -246,6 +247,8 @@ pub(crate) struct Routine {
     pub tail: Vec<Tail>,
     /// The variable with the last words of `publish` for a pass, or the first of `gather` for a tail.
     pub shares: Option<usize>,
+    /// A chain has neither calls nor a tail of its own.
+    pub chain: Option<Box<Chain>>,
 }
 
 impl Routine {
@@ -295,7 +298,9 @@ impl Routine {
             _ => None,
         });
         let mut names = Vec::new();
-        for call in self.calls.iter().chain(tail) {
+        let links = self.chain.iter().flat_map(|chain| chain.passes());
+        for call in self.calls.iter().chain(tail).chain(links.flat_map(|link| &link.routine.calls))
+        {
             let name = call.code.map_or("copy", |code| code.source.name);
             if !names.contains(&name) {
                 names.push(name);
@@ -356,7 +361,6 @@ pub(crate) struct Launch {
     pub shape: Shape,
     pub gate: Gate,
     /// What its device has made of it.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU compiles"))]
     pub compiled: OnceCell<Box<dyn Any>>,
 }
 

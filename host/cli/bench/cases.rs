@@ -148,7 +148,9 @@ impl<'a, T: Float> Bench<'a, T> {
                 let mut model =
                     Model::<T>::new(self.world, equation, shape, Walls::Zero, Start::Bump)?;
                 let bytes = self.world.plan(|| model.step())?.bytes();
-                Ok((per_turn(self.world, self.budget, |steps| model.run(steps))?, bytes))
+                // The last step of a run is in no chain, so a run must be long to stand for a user's.
+                let steps = if self.world.0.machine().shards[0].is_gpu() { 60 } else { 12 };
+                Ok((self.per_turn(|turns| model.run(steps * turns))? / steps as f64, bytes))
             }
         }
     }

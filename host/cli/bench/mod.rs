@@ -44,6 +44,9 @@ const ON_A_CPU: &str = "copy, triad, dot, ordinary dot, matvec hepta:4000000, ma
 const QUICK: &str = "copy, triad, dot, matvec hepta:1000000, bicgstab hepta:10000, \
     bicgstab hepta:1000000, cg poisson:100, heat 64x64x64, heat 256x256x256";
 
+const COUNTED: &str = "GB/s and share count each field that a pass loads or stores once, as if no pass \
+    were in a chain";
+
 #[derive(Serialize)]
 struct Line {
     case: String,
@@ -56,6 +59,7 @@ struct Line {
 struct Results {
     device: String,
     copy_gbs: f64,
+    bytes_counted: &'static str,
     results: Vec<Line>,
 }
 
@@ -83,7 +87,7 @@ fn measure<T: Float>(flags: &Flags, json: bool) -> Result<ExitCode> {
 
     let show = |text: String| if json { Ok(()) } else { print_once(&world, &text) };
     let (device, copy_gbs) = (hardware(&world), bench.copy_bandwidth()? / 1e9);
-    show(format!("{device} copies at {copy_gbs:.0} GB/s\n"))?;
+    show(format!("{device} copies at {copy_gbs:.0} GB/s\n{COUNTED}\n"))?;
     let width = cases.iter().map(|(name, _)| name.len()).fold(26, usize::max);
     show(format!("{:<width$}{:>12}{:>9}{:>9}", "case", "µs", "GB/s", "share"))?;
     let mut results = Vec::new();
@@ -95,7 +99,8 @@ fn measure<T: Float>(flags: &Flags, json: bool) -> Result<ExitCode> {
         results.push(Line { case: name.into(), microseconds, gbs, share });
     }
     if json {
-        print_once(&world, &serde_json::json!(Results { device, copy_gbs, results }).to_string())?;
+        let results = Results { device, copy_gbs, bytes_counted: COUNTED, results };
+        print_once(&world, &serde_json::json!(results).to_string())?;
     }
     Ok(ExitCode::SUCCESS)
 }

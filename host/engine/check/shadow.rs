@@ -61,7 +61,8 @@ impl<'a> Shadow<'a> {
         let passes = group.passes.iter().map(|pass| self.pass(pass)).collect::<Result<_>>()?;
         let tail = group.tail.iter().map(|after| self.after(after)).collect::<Result<_>>()?;
         let dead = self.fields.iter().filter(|[original, _]| group.dead.contains(&original.id));
-        Ok(Group { passes, tail, site: group.site, dead: dead.map(|[_, copy]| copy.id).collect() })
+        let dead = dead.map(|[_, copy]| copy.id).collect();
+        Ok(Group { passes, tail, dead, ..Group::new(group.site) })
     }
 
     fn after(&mut self, after: &After) -> Result<After> {

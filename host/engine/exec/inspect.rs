@@ -69,7 +69,9 @@ impl Executor {
                 inspection.loops.borrow_mut().pop();
                 flow
             }
-            Step::Swap(_) | Step::Stop(_) | Step::Watch(_) => self.step(step),
+            Step::Swap(_) | Step::Stop(_) | Step::Watch(_) | Step::Chained { .. } => {
+                self.step(step)
+            }
         }
     }
 
@@ -88,6 +90,7 @@ impl Executor {
         let subject = match &stage.work {
             Work::Group(group) => Subject::of_group(group, moment),
             Work::Transfer(transfer) => Some(Subject::of_transfer(transfer, moment())),
+            Work::Chain(_) => None,
         };
         let Some(subject) = subject else { return self.timed(stage) };
 
@@ -99,9 +102,10 @@ impl Executor {
             let step = match &stage.work {
                 Work::Group(group) => copies.for_the_cpu(group)?.map(plan::Step::Group),
                 Work::Transfer(transfer) => Some(plan::Step::Transfer(copies.transfer(transfer)?)),
+                Work::Chain(_) => None,
             };
             if let Some(step) = step {
-                cpu.run(&Schedule::new(vec![step], &cpu.machine), subject.site, &mut || {})?;
+                cpu.run(&Schedule::new(vec![step], &cpu.machine, None), subject.site, &mut || {})?;
                 shadow = Some(copies);
             }
         }
@@ -125,7 +129,7 @@ impl Executor {
         let mut copies = Shadow::new(machine, machine);
         let groups = fused.iter().map(|group| copies.group(group).map(plan::Step::Group));
         let trial = match groups.collect() {
-            Ok(groups) => Schedule::new(groups, machine),
+            Ok(groups) => Schedule::new(groups, machine, None),
             Err(Error::Memory(_)) => {
                 drop(copies);
                 warn_of_no_room(machine, last.site);
@@ -169,6 +173,7 @@ impl Executor {
                 };
                 shards.map(|shard| part(shard).unwrap_or(0) as u64).sum()
             }
+            Work::Chain(sweep) => shards.map(|shard| sweep.bytes * sweep.on(shard).points()).sum(),
             Work::Transfer(transfer) => {
                 let size = transfer.to.element.width.size as u64;
                 shards.map(|shard| 2 * size * transfer.to.partition.box_of(shard).points()).sum()

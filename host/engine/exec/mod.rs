@@ -163,6 +163,12 @@ impl Executor {
             Step::Stop(stop) => self.stop(stop),
             Step::Loop(inner) => self.repeat(inner)?,
             Step::Checked { singles, .. } => self.steps(singles)?,
+            Step::Chained { chained, apart } => {
+                self.steps(chained)?;
+                if let [Step::Loop(inner)] = &apart[..] {
+                    self.end_loop(inner, End { done: inner.count, code: 0 })?;
+                }
+            }
             Step::Watch(watch) => {
                 let iteration = self.iterations.borrow().last().map_or(1, |done| done + 1);
                 if iteration.is_multiple_of(watch.every) {
@@ -239,7 +245,7 @@ impl Executor {
     }
 
     fn repeat(&self, the_loop: &Loop<Step>) -> Flow {
-        let Loop { count, body, site, has_stops, ending, last_trips } = the_loop;
+        let Loop { count, body, site, has_stops, last_trips, .. } = the_loop;
         let call = Call::new("repeat", site);
         let depth = self.iterations.borrow().len();
         self.iterations.borrow_mut().push(0);
@@ -263,16 +269,21 @@ impl Executor {
                 self.open_gates();
                 return Ok(());
             }
-            Ok(()) if self.is_rehearsing() => return Ok(()),
             Ok(()) => (*count, End { done: *count, code: 0 }),
             Err(Exit::Stopped(stopped)) if stopped.depth == depth => (stopped.trips, stopped.end),
             other => return other,
         };
         last_trips.set(trips);
-        if depth == 1 {
+        self.end_loop(the_loop, end)
+    }
+
+    fn end_loop(&self, Loop { ending, site, .. }: &Loop<Step>, end: End) -> Flow {
+        if self.iterations.borrow().len() == 1 {
             self.last_loop.set(Some(end));
         }
-        let Some([done, code]) = ending else { return Ok(()) };
+        let Some([done, code]) = ending.as_ref().filter(|_| !self.is_rehearsing()) else {
+            return Ok(());
+        };
         self.set_if_used(
             [(done, Operand::constant(end.done)), (code, Operand::constant(end.code))],
             site,

@@ -13,7 +13,7 @@ const MOST_FIELDS: usize = 24;
 const MOST_COMPONENTS: usize = 160;
 const MOST_CALLS: usize = 64;
 /// A launch carries 4 KiB of arguments.
-const MOST_WORDS: usize = 480;
+pub(crate) const MOST_WORDS: usize = 480;
 /// The words of a matrix's row, which are more than those of any field or table.
 const ROW_WORDS: usize = 44;
 
@@ -114,7 +114,7 @@ impl Access {
                 (_, Role::Index { dims }) => 5 * usize::from(dims),
                 (_, Role::Across { .. }) => (10 + of_arrays) * portion.rounds(),
                 (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => {
-                    (6 + of_arrays) * portion.rounds()
+                    (7 + of_arrays) * portion.rounds()
                 }
                 (Operand::Const(width, _) | Operand::PerShard(width, _), _) => {
                     width.unit().words() * components

@@ -25,7 +25,7 @@ pub(crate) struct Object {
     /// Whether no statement has written it yet.
     is_unwritten: bool,
     /// Whether the program has let go of it.
-    is_dropped: bool,
+    pub is_dropped: bool,
     /// Its layout and its type.
     form: [u64; 2],
 }
@@ -102,7 +102,7 @@ impl Key {
                 (stop.condition.index, stop.code, stop.outward, stop.completes).hash(self);
             }
             Statement::Loop(inner) => {
-                (inner.count, inner.body.len(), inner.ending.is_some()).hash(self);
+                (inner.count, inner.body.len(), inner.ending.is_some(), inner.goes_on).hash(self);
                 inner.ending.iter().flatten().for_each(|slot| self.cells(&slot.cells));
                 inner.body.iter().for_each(|statement| self.add(statement));
             }

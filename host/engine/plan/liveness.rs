@@ -71,9 +71,12 @@ fn walk_group<'a>(group: &mut Group, live: &mut Live<'a>, exits: &[Live<'a>]) {
     }
     let Some(covered) = group.domain().map(|domain| domain.cuboid) else { return };
     group.dead.clear();
+    group.spent.clear();
     for used in Access::of(&group.passes).fields {
         if used.written && !used.wide && !live.has(&used.field) {
             group.dead.insert(used.field.id);
+        } else if used.field.is_scratch.get() && !live.has(&used.field) {
+            group.spent.push(used.field.id);
         }
         if used.loaded || covered == used.field.partition.whole() {
             live.set(&used.field, used.loaded);

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use access::{Access, Use};
+pub(crate) use access::{Access, MOST_WORDS, Use};
 pub(crate) use apply::*;
 pub(crate) use key::{Key, Object, are_alike};
 pub(crate) use scratch::with_zeros;
@@ -49,6 +49,7 @@ pub(crate) enum Step {
 }
 
 /// Passes that run as one, and what follows them without another launch.
+#[derive(Clone)]
 pub(crate) struct Group {
     /// All have the same domain.
     pub passes: Vec<Pass>,
@@ -57,9 +58,12 @@ pub(crate) struct Group {
     pub site: Site,
     /// The fields that it writes and that nothing reads afterwards.
     pub dead: FxHashSet<u64>,
+    /// The scratch fields that it reads for the last time.
+    pub spent: Vec<u64>,
 }
 
 /// A part of a group's tail.
+#[derive(Clone)]
 pub(crate) enum After {
     /// The group's next reduction is rounded into this scalar.
     Finish(Slot),
@@ -71,7 +75,13 @@ pub(crate) enum After {
 
 impl Group {
     pub fn new(site: Site) -> Self {
-        Self { passes: Vec::new(), tail: Vec::new(), site, dead: FxHashSet::default() }
+        Self {
+            passes: Vec::new(),
+            tail: Vec::new(),
+            site,
+            dead: FxHashSet::default(),
+            spent: Vec::new(),
+        }
     }
 
     pub fn domain(&self) -> Option<&Domain> {
@@ -94,11 +104,10 @@ pub(crate) fn plan(
 
 impl Loop<Statement> {
     fn planned(self, body: impl FnOnce(Vec<Statement>) -> Vec<Step>) -> Loop<Step> {
-        let Self { count, site, has_stops, ending, .. } = self;
-        let body = body(self.body);
+        let planned = self.with_body(body);
         // The host waits for an inner loop's end anyway. One more look after the first trip saves
         // queueing a whole inner loop behind a closed gate, as it would for most solves.
-        let waits = body.iter().any(|step| matches!(step, Step::Loop(it) if it.has_stops));
-        Loop { count, site, has_stops, ending, body, last_trips: Cell::new(waits.into()) }
+        let waits = planned.body.iter().any(|step| matches!(step, Step::Loop(it) if it.has_stops));
+        Loop { last_trips: Cell::new(waits.into()), ..planned }
     }
 }

@@ -176,8 +176,23 @@ pub(crate) struct Loop<S> {
     pub has_stops: bool,
     /// Where the iterations and the stop's code go.
     pub ending: Option<[Slot; 2]>,
+    /// Whether one more trip is sure to follow, before anything else.
+    pub goes_on: bool,
     /// The iterations that it began when it last ran, which is the best guess for the next time.
     pub last_trips: Cell<u64>,
+}
+
+impl<S> Loop<S> {
+    /// One without stops, whose ending nobody asks for.
+    pub fn plain(count: u64, body: Vec<S>, site: Site) -> Self {
+        let last_trips = Cell::new(0);
+        Self { count, body, site, has_stops: false, ending: None, goes_on: false, last_trips }
+    }
+
+    pub fn with_body<T>(self, make: impl FnOnce(Vec<S>) -> Vec<T>) -> Loop<T> {
+        let Self { count, body, site, has_stops, ending, goes_on, last_trips } = self;
+        Loop { count, body: make(body), site, has_stops, ending, goes_on, last_trips }
+    }
 }
 
 /// The action of a [`Watch`]. It is given the number of the iteration, from 1.

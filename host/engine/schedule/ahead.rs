@@ -46,6 +46,7 @@ fn each_stage(steps: &[Step], visit: &mut dyn FnMut(&Stage)) {
             Step::Stage(stage) => visit(stage),
             Step::Loop(inner) => each_stage(&inner.body, visit),
             Step::Checked { singles, .. } => each_stage(singles, visit),
+            Step::Chained { chained, .. } => each_stage(chained, visit),
             Step::Swap(_) | Step::Stop(_) | Step::Watch(_) => {}
         }
     }
@@ -59,8 +60,8 @@ impl Stage {
         local: usize,
         rooms: &[Room],
     ) -> Option<Launch> {
-        let (domain, pass) = self.group()?.domain().zip(self.pass.as_ref())?;
-        let points = Some(domain.on(machine.local.start + local)).filter(|own| !own.is_empty())?;
+        let pass = self.pass.as_ref()?;
+        let points = self.points_on(machine.local.start + local).filter(|own| !own.is_empty())?;
         let target = Target { shares: &[0; 3], rooms: Some(rooms), ..Target::new(local, points) };
         let shape = match self.raw() {
             Some(raw) if raw.foreign.is_some() => return None,

@@ -11,7 +11,7 @@ use super::words::Target;
 use super::{Boxes, Command, Commands, Exchange, Meeting, Relay, Stage};
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Launch, Shape, Width};
-use crate::engine::plan::{Domain, Operand, Raw};
+use crate::engine::plan::{Operand, Raw};
 use crate::engine::store::{Cuboid, Gates, Machine, Route, Way};
 use crate::error::Result;
 use crate::gpu_kernels::transfer::BoxCopy;
@@ -245,9 +245,8 @@ impl Binder<'_> {
     /// The boxes of a shard's pass. If there are several, the first runs while the host passes the
     /// messages on. Between devices there is nothing to wait for once they are packed.
     fn parts(&self, local: usize, is_relayed: bool) -> Vec<Cuboid> {
-        let domain: Option<&Domain> = self.stage.group().and_then(|group| group.domain());
-        let Some((domain, pass)) = domain.zip(self.stage.pass.as_ref()) else { return Vec::new() };
-        let points = domain.on(self.machine.local.start + local);
+        let points = self.stage.points_on(self.machine.local.start + local);
+        let Some((points, pass)) = points.zip(self.stage.pass.as_ref()) else { return Vec::new() };
         if points.is_empty() && pass.routine.tail.is_empty() && pass.routine.shares.is_none() {
             return Vec::new();
         }

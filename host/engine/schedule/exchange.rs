@@ -103,7 +103,7 @@ impl<'a> Exchange<'a> {
             let Some(copying) = copying("halo exchange", [field; 2], manner)? else {
                 return Ok(None);
             };
-            let needs_kernels = !state.constants.covers(wanted);
+            let needs_kernels = !fill.is_between_shards && !state.constants.covers(wanted);
             let filling = Some(Filling { number, fill, wanted, needs_kernels });
             this.copies.push(Copying { filling, ..copying });
         }

@@ -9,7 +9,7 @@ use kernweave_device::abi::{Role, Wall};
 
 use super::lower::{Lowered, Part, lower};
 use crate::engine::plan::{
-    Apply, AxisMap, Beyond, Domain, Group, Halo, Operand, Pass, Side, Slice,
+    Apply, AxisMap, Beyond, Boundaries, Domain, Group, Halo, Operand, Pass, Side, Slice,
 };
 use crate::engine::store::{Cuboid, FieldCell, Filled, State};
 use crate::error::Site;
@@ -19,13 +19,36 @@ pub(super) struct Fill {
     /// The axes round which the kernels wrap for themselves, so that the halo stays empty there.
     pub wraps: [bool; 3],
     site: Site,
+    /// Whether it leaves the walls to a chain.
+    pub is_between_shards: bool,
     /// Most halos hold constants beyond the walls, and never need these.
     kernels: OnceCell<Vec<(Cuboid, Lowered)>>,
 }
 
 impl Fill {
     pub fn new(halo: Halo, wraps: [bool; 3], site: Site) -> Self {
-        Self { halo, wraps, site, kernels: OnceCell::new() }
+        Self { halo, wraps, site, is_between_shards: false, kernels: OnceCell::new() }
+    }
+
+    /// One that brings the points of other shards, also from round the ends of the `periodic` axes.
+    pub fn between_shards(
+        field: Rc<FieldCell>,
+        width: i64,
+        periodic: [bool; 3],
+        site: Site,
+    ) -> Self {
+        let side = |wraps| Side {
+            beyond: if wraps { Beyond::Wrap } else { Beyond::Nowhere },
+            ..Side::default()
+        };
+        // Programs number their boundaries from the other end.
+        let id = !periodic.into_iter().fold(0, |bits, wraps| 2 * bits + u64::from(wraps));
+        let sides = periodic.map(|wraps| [side(wraps), side(wraps)]);
+        let boundaries = Rc::new(Boundaries { id, sides, pins: Vec::new() });
+        Self {
+            is_between_shards: true,
+            ..Self::new(Halo { field, boundaries, width }, [false; 3], site)
+        }
     }
 
     /// The other fields that its kernels read within the walls.
@@ -67,7 +90,11 @@ impl Fill {
 
     /// The state of a storage once it has been filled.
     pub fn after(&self, mut state: State, wanted: Filled) -> State {
-        if !state.constants.covers(wanted) {
+        if self.is_between_shards {
+            if self.sides().any(|side| side.beyond == Beyond::Wrap) {
+                state.constants = Filled::default();
+            }
+        } else if !state.constants.covers(wanted) {
             let is_constant = self.sides().all(Side::is_constant);
             state.constants = if is_constant { wanted } else { Filled::default() };
         }
@@ -104,11 +131,13 @@ impl Fill {
 
     /// The points beyond each wall that has a kernel, with that kernel.
     pub fn kernels(&self) -> &[(Cuboid, Lowered)] {
-        self.kernels.get_or_init(|| {
-            let axes = self.halo.field.partition.axes().iter();
-            let sides = axes.flat_map(|&axis| [(axis, 0), (axis, 1)]);
-            sides.filter_map(|(axis, side)| self.kernel(axis, side)).collect()
-        })
+        self.kernels.get_or_init(|| self.lowered())
+    }
+
+    fn lowered(&self) -> Vec<(Cuboid, Lowered)> {
+        let axes = self.halo.field.partition.axes().iter();
+        let sides = axes.flat_map(|&axis| [(axis, 0), (axis, 1)]);
+        sides.filter_map(|(axis, side)| self.kernel(axis, side)).collect()
     }
 
     fn kernel(&self, axis: usize, side: usize) -> Option<(Cuboid, Lowered)> {

@@ -45,6 +45,7 @@ impl<'a> Rooms<'a> {
                 Step::Swap(pair) => self.swaps.push(pair),
                 Step::Loop(inner) => self.add(&inner.body),
                 Step::Checked { singles, .. } => self.add(singles),
+                Step::Chained { chained, .. } => self.add(chained),
                 Step::Stop(_) | Step::Watch(_) => {}
             }
         }

@@ -1,17 +1,18 @@
-//! What the shards do for one group or one transfer.
+//! What the shards do for one group, one chain or one transfer.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 use kernweave_device::abi::{Role, Type};
 
+use super::chain::Sweep;
 use super::fill::Fill;
 use super::lower::{Lowered, Part, Source, lower};
 use super::{Commands, Exchange};
 use crate::backend::comm::{Call, Detail};
 use crate::engine::check::call_of;
 use crate::engine::plan::{Access, After, Apply, Group, Operand, Raw, Transfer};
-use crate::engine::store::{Cells, FieldCell, Machine, MatrixStore};
+use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, MatrixStore};
 use crate::error::Result;
 
 /// Swaps hand a stage this many different sets of storage in all but rare programs.
@@ -20,6 +21,7 @@ const MOST_BINDINGS: usize = 24;
 pub(crate) enum Work {
     Group(Group),
     Transfer(Transfer),
+    Chain(Sweep),
 }
 
 /// Its parts run in the order in which they stand here.
@@ -63,6 +65,18 @@ impl Stage {
         let fields = vec![transfer.from.clone(), transfer.to.clone()];
         let call = Call::new("transfer", transfer.site);
         Self { written: fields[1..].into(), fields, ..Self::new(Work::Transfer(transfer), call) }
+    }
+
+    pub(super) fn of_chain(
+        sweep: Sweep,
+        pass: Lowered,
+        fills: Vec<Fill>,
+        written: Vec<Rc<FieldCell>>,
+        call: Call,
+    ) -> Self {
+        let mut fields = Vec::from_iter(pass.sources.iter().filter_map(Source::field).cloned());
+        fields.dedup_by_key(|field| field.id);
+        Self { fills, pass: Some(pass), fields, written, ..Self::new(Work::Chain(sweep), call) }
     }
 
     /// That of a group in a job with this many shards.
@@ -109,6 +123,15 @@ impl Stage {
 
     pub fn group(&self) -> Option<&Group> {
         if let Work::Group(group) = &self.work { Some(group) } else { None }
+    }
+
+    /// A shard's points of its pass, if it has one.
+    pub fn points_on(&self, shard: usize) -> Option<Cuboid> {
+        match &self.work {
+            Work::Group(group) => Some(group.domain()?.on(shard)),
+            Work::Chain(sweep) => Some(sweep.on(shard)),
+            Work::Transfer(_) => None,
+        }
     }
 
     pub(super) fn raw(&self) -> Option<&Raw> {

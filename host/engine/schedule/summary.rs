@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use kernweave_device::abi::Role;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::chain::Sweep;
 use super::{Room, Schedule, Stage, Step, Work};
 use crate::backend::device::{Shape, Usage};
 use crate::engine::plan::{Access, After, Apply, Group, Operand, Transfer, Use, writes};
@@ -14,7 +15,7 @@ use crate::error::line_of;
 
 /// How some statements would run. Print it to see each pass.
 ///
-/// The figures count the body of a loop once.
+/// The figures count the body of a loop once, and each pass as it would run outside a chain.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     passes: usize,
@@ -23,6 +24,7 @@ pub struct Plan {
     /// The hashes of its routines.
     kernels: FxHashSet<u64>,
     usage: Vec<Usage>,
+    chains: Vec<usize>,
     text: String,
 }
 
@@ -65,6 +67,11 @@ impl Plan {
         &self.usage
     }
 
+    /// For each chain, the passes that it runs in one launch. They may come from several trips of a loop.
+    pub fn chains(&self) -> &[usize] {
+        &self.chains
+    }
+
     fn add(&mut self, steps: &[Step], depth: usize, usage: UsageOf) -> fmt::Result {
         let indent = "  ".repeat(depth);
         for step in steps {
@@ -74,6 +81,14 @@ impl Plan {
                     match &stage.work {
                         Work::Group(group) => self.add_group(group, stage, usage(stage))?,
                         Work::Transfer(transfer) => self.add_transfer(transfer)?,
+                        Work::Chain(_) => unreachable!("a chain stands beside its passes"),
+                    }
+                }
+                Step::Chained { apart, .. } => {
+                    self.add(apart, depth, usage)?;
+                    for (stage, count) in step.chains() {
+                        self.text += &indent;
+                        self.add_chain(stage, count, usage(stage))?;
                     }
                 }
                 Step::Loop(inner) => {
@@ -105,6 +120,23 @@ impl Plan {
         writeln!(self.text, "copy {} to {}  ({})", from.label(), to.label(), line_of(site))
     }
 
+    fn add_chain(&mut self, stage: &Stage, count: u64, usage: Option<Usage>) -> fmt::Result {
+        let Work::Chain(Sweep { passes, bytes, tile: [rows, row], .. }) = stage.work else {
+            unreachable!("it is a chain")
+        };
+        self.chains.push(passes);
+        let times = if count == 1 { "once".into() } else { format!("{count} times") };
+        let mut parts = vec![format!(
+            "as a chain of {passes} passes, {times}: {bytes} bytes a point, tiles of {rows} by {row}"
+        )];
+        parts.extend(usage.map(words_for));
+        let halos = stage.fills.iter().map(|fill| &fill.halo);
+        parts.extend(
+            halos.map(|halo| format!("halo of {}, {} deep", halo.field.label(), halo.width)),
+        );
+        writeln!(self.text, "{}  ({})", parts.join("; "), line_of(stage.call.site))
+    }
+
     fn add_group(&mut self, group: &Group, stage: &Stage, usage: Option<Usage>) -> fmt::Result {
         let mut parts = Vec::new();
         if let Some((domain, pass)) = group.domain().zip(stage.pass.as_ref()) {
@@ -119,12 +151,7 @@ impl Plan {
             ));
         }
         self.usage.extend(usage);
-        parts.extend(usage.map(|Usage { registers, spilled_bytes, local_bytes, threads }| {
-            format!(
-                "{registers} registers, {spilled_bytes} bytes spilled, {local_bytes} bytes local, \
-                 {threads} threads a block"
-            )
-        }));
+        parts.extend(usage.map(words_for));
         parts.extend(stage.exchanged().map(|field| format!("halo of {}", field.label())));
         let count = |is: fn(&After) -> bool| group.tail.iter().filter(|after| is(after)).count();
         let tail = [
@@ -158,6 +185,13 @@ impl Stage {
             Shape::Points(_) => Some(usage),
         }
     }
+}
+
+fn words_for(Usage { registers, spilled_bytes, local_bytes, threads }: Usage) -> String {
+    format!(
+        "{registers} registers, {spilled_bytes} bytes spilled, {local_bytes} bytes local, \
+         {threads} threads a block"
+    )
 }
 
 fn counted(count: usize, what: &str) -> String {

@@ -1,7 +1,5 @@
 //! The words of a launch: addresses, strides and constants for one box of one shard.
 
-use kernweave_device::abi::Wall;
-
 use super::lower::{Lowered, Source};
 use super::{Exchange, Room};
 use crate::engine::store::{Cuboid, FieldCell, Machine, MatrixStore, OVER_COMPONENTS, Part};
@@ -66,11 +64,16 @@ impl Target<'_> {
                     words.push(stride as u64 / field.element.width.unit().size as u64);
                 }
                 Source::Gap(field) => words.push(self.part(machine, field)?.gap as u64),
-                Source::Inside(field, component, wall) => {
-                    let part = self.part(machine, field)?;
-                    let zero = part.address_of([0; 3], *component);
-                    let wall = Wall { zero, strides: part.strides, gap: part.gap, ..**wall };
-                    words.extend(bytemuck::cast_slice::<_, u64>(&[wall]));
+                Source::Origin(field, component) => {
+                    words.push(self.part(machine, field)?.address_of([0; 3], *component));
+                    words.extend([0; 3]);
+                }
+                Source::Strides(field) => {
+                    let Part { strides, gap, .. } = self.part(machine, field)?;
+                    words.extend(strides.into_iter().chain([gap]).map(i64::cast_unsigned));
+                }
+                Source::Planes(_) | Source::Plane(_) => {
+                    unreachable!("a chain ties these to its rings")
                 }
                 Source::Position(axis) => {
                     words.push(first[*axis] as u64);

@@ -61,7 +61,8 @@ impl<'a> Module<'a> {
         };
         // The module declares each symbol before its use, and so does any part of it kept in order.
         for item in self.items.iter().filter(|item| needed.contains(item.name)) {
-            tokens(item.text).for_each(|token| push(&mut text, token));
+            let commented = |token| if token == "mark" { "// mark" } else { token };
+            tokens(item.text).for_each(|token| push(&mut text, commented(token)));
             text.push('\n');
         }
         text.push_str("// body\n");

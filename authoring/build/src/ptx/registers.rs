@@ -1,13 +1,15 @@
 //! Writes out the numbers of the registers through which a kernel takes and gives its words.
 //!
 //! Inline assembly can spell only a constant that is known before optimisation. So the device crate
-//! writes `%in[%rd7]`, where LLVM has moved the number into `%rd7`.
+//! writes `%in[%rd7]`, where LLVM has moved the number into `%rd7`. The marks of loads come the same way,
+//! and become comments.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::error::{Error, Result};
 
-/// The body with `%in3` in place of `%in[%rd7]`, and likewise for `%out`.
+/// The body with `%in3` in place of `%in[%rd7]`, and likewise for `%out`. `mark %rd7, %rd8;`
+/// becomes `// mark 3 %rd8`, in which a register stays if its value is not known.
 pub(super) fn numbered(body: &str) -> Result<String> {
     let mut written = HashSet::new();
     let rewritten: HashSet<_> =
@@ -19,6 +21,17 @@ pub(super) fn numbered(body: &str) -> Result<String> {
     let mut nearby = HashMap::new();
     let mut text = String::with_capacity(body.len());
     for line in body.split_inclusive('\n') {
+        if let Some(registers) = line.trim().strip_prefix("mark ") {
+            text.push_str("// mark");
+            for register in registers.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
+                text.extend([
+                    " ",
+                    nearby.get(register).or(numbers.get(register)).unwrap_or(&register),
+                ]);
+            }
+            text.push('\n');
+            continue;
+        }
         match ["%in[", "%out["].iter().find_map(|name| Some(line.find(name)? + name.len())) {
             Some(start) => {
                 let known = line[start..].split_once(']').and_then(|(register, rest)| {
@@ -49,7 +62,7 @@ fn target(line: &str) -> Option<&str> {
 fn constant(line: &str) -> Option<(&str, &str)> {
     let (register, number) =
         line.trim().strip_prefix("mov.b64")?.strip_suffix(';')?.split_once(',')?;
-    number.trim().parse::<u32>().ok().map(|_| (register.trim(), number.trim()))
+    number.trim().parse::<u64>().ok().map(|_| (register.trim(), number.trim()))
 }
 
 #[cfg(test)]
@@ -62,6 +75,12 @@ mod tests {
                     add.s64 %rd1, %rd1, 1;\nmov.b64 %out[%rd2], %rd3;\n";
         let expected = body.replace("%in[%rd1]", "%in0").replace("%out[%rd2]", "%out300");
         assert_eq!(numbered(body).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_mark_keeps_the_registers_that_are_not_constant() {
+        let body = "mov.b64 %rd1, 65536;\nadd.s64 %rd2, %rd3, 1;\n\tmark %rd1, %rd2;\n";
+        assert!(numbered(body).unwrap().ends_with("1;\n// mark 65536 %rd2\n"));
     }
 
     #[test]

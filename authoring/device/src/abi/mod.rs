@@ -20,8 +20,8 @@ pub use kinds::{
 use point::Stage;
 pub use run::run;
 pub use tuples::{Args, Outputs};
+pub(crate) use words::{Mark, load, load_fixed, load_marked, load_once};
 pub use words::{Results, Words, prefetch};
-pub(crate) use words::{load, load_fixed, load_once};
 
 pub use crate::components::{components_of, may_have_components};
 pub use crate::inside::Wall;

@@ -22,6 +22,12 @@ impl Words {
         unsafe { *self.skip(1) }
     }
 
+    /// The [`Mark::source`] of the next word.
+    #[inline(always)]
+    pub(crate) fn source(&self) -> u64 {
+        0
+    }
+
     /// Passes over `count` words and returns their address.
     #[inline(always)]
     pub(crate) fn skip(&mut self, count: usize) -> *const u64 {
@@ -42,6 +48,12 @@ impl Words {
     pub unsafe fn word(&mut self) -> u64 {
         self.0 += 1;
         input(self.0 - 1)
+    }
+
+    /// The [`Mark::source`] of the next word.
+    #[inline(always)]
+    pub(crate) fn source(&self) -> u64 {
+        (self.0 as u64) << 16
     }
 }
 
@@ -142,28 +154,60 @@ fn input(register: usize) -> u64 {
     word
 }
 
+/// What a load of a neighbour means, whatever its address. It stands before the load in the PTX, so
+/// that a chain can give the value from the chip.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "nvptx64"), expect(dead_code, reason = "only PTX has marks"))]
+pub(crate) struct Mark {
+    /// The number of the argument's word with the address, above 16 bits for the component.
+    pub source: u64,
+    /// 16 bits for the steps along each internal axis, from the low end, each plus 256.
+    pub offset: u64,
+}
+
+impl Mark {
+    #[inline(always)]
+    pub fn new(source: u64, [planes, rows, columns]: [isize; 3]) -> Self {
+        Self {
+            source,
+            offset: (planes + 256 + ((rows + 256) << 16) + ((columns + 256) << 32)) as _,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_component(self, number: usize) -> Self {
+        Self { source: self.source + number as u64, ..self }
+    }
+}
+
 macro_rules! loads {
-    ($($(#[$doc:meta])* $name:ident $instruction:literal;)*) => {$(
+    ($(#[$doc:meta])* $name:ident $instruction:literal $(, $mark:ident)?) => {
         $(#[$doc])*
         #[inline(always)]
-        pub(crate) unsafe fn $name<T: Pod>(address: *const T) -> T {
+        pub(crate) unsafe fn $name<T: Pod>(address: *const T $(, $mark: Mark)?) -> T {
             #[cfg(target_arch = "nvptx64")]
             {
-                loads!(address, T, u64, reg64, concat!($instruction, ".b64 {}, [{}];"));
-                loads!(address, T, u32, reg32, concat!($instruction, ".b32 {}, [{}];"));
-                loads!(address, T, u16, reg16, concat!($instruction, ".b16 {}, [{}];"));
-                loads!(address, T, u8, reg16, concat!($instruction, ".u8 {}, [{}];"));
+                loads!(address, T, u64, reg64, $instruction ".b64" $(, $mark)?);
+                loads!(address, T, u32, reg32, $instruction ".b32" $(, $mark)?);
+                loads!(address, T, u16, reg16, $instruction ".b16" $(, $mark)?);
+                loads!(address, T, u8, reg16, $instruction ".u8" $(, $mark)?);
             }
             // SAFETY: the caller gives a valid address.
             unsafe { address.read() }
         }
-    )*};
-    ($address:ident, $T:ty, $unit:ty, $class:ident, $text:expr) => {
+    };
+    ($address:ident, $T:ty, $unit:ty, $class:ident, $instruction:literal $bits:literal $(, $mark:ident)?) => {
         if const { size_of::<$T>() == size_of::<$unit>() && align_of::<$T>() == size_of::<$T>() } {
             let unit: $unit;
             // SAFETY: the caller gives an aligned address in global memory.
             return unsafe {
-                core::arch::asm!($text, out($class) unit, in(reg64) $address, options(pure, readonly, nostack));
+                core::arch::asm!(
+                    concat!($("mark {", stringify!($mark), "}, {offset};\n",)? $instruction, $bits, " {0}, [{1}];"),
+                    out($class) unit,
+                    in(reg64) $address,
+                    $($mark = in(reg64) $mark.source, offset = in(reg64) $mark.offset,)?
+                    options(pure, readonly, nostack),
+                );
                 core::mem::transmute_copy(&unit)
             };
         }
@@ -174,11 +218,19 @@ loads! {
     /// Reads memory that this launch does not write, which lets the GPU's assembler share one load
     /// between neighbouring points. The launch before may have begun to write it after this one
     /// began, so it must not take the non-coherent path.
-    load "ld.global";
+    load "ld.global"
+}
+loads! {
+    /// The same for a neighbour.
+    load_marked "ld.global", _mark
+}
+loads! {
     /// Reads memory that no launch writes: a matrix.
-    load_fixed "ld.global.nc";
+    load_fixed "ld.global.nc"
+}
+loads! {
     /// The same for what a pass reads only once, and the caches should give up first.
-    load_once "ld.global.cs.nc";
+    load_once "ld.global.cs.nc"
 }
 
 /// Asks a CPU for a cache line ahead of its use. The address need not be valid.

@@ -1,5 +1,6 @@
 //! The CPU as a device. Its work is done by the time a call returns.
 
+mod chain;
 mod memory;
 mod panic;
 mod pass;
@@ -14,6 +15,7 @@ use std::rc::Rc;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
+pub(super) use chain::forecast;
 use panic::catch_panic;
 
 use super::{Device, Gate, Identity, Launch, Shape, Space};
@@ -49,6 +51,7 @@ impl Cpu {
             model: format!("{brand}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
             hardware: "cpu".into(),
             free_bytes: system.available_memory().min(allowed.unwrap_or(u64::MAX)),
+            shared_bytes: 0,
         };
         Ok(Self { identity, pool: Rc::new(pool) })
     }
@@ -127,6 +130,9 @@ impl Device for Cpu {
         unsafe {
             if *(launch.gate.control as *const u32) != 0 {
                 return Ok(());
+            }
+            if let Some(chain) = &launch.routine.chain {
+                return chain::run(&self.pool, chain, launch, extents);
             }
             let sums = pass::run(&self.pool, &launch.routine, &launch.words, extents)?;
             tail::run(launch, &sums)

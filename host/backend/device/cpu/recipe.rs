@@ -29,10 +29,19 @@ thread_local! {
 #[derive(Clone, Copy)]
 enum Word {
     Plain(u64),
-    /// Its value at the box's first point, and its steps along the axes.
-    Moving(u64, [u64; 3]),
+    Moving(Moving),
     /// The address at this offset into the thread's scratch memory.
     Scratch(usize),
+}
+
+/// A word that changes evenly over the box.
+#[derive(Clone, Copy)]
+struct Moving {
+    /// At the box's first point.
+    first: u64,
+    steps: [u64; 3],
+    /// The variable that it comes from.
+    var: usize,
 }
 
 /// An action on a chunk, whose words start at the given place.
@@ -114,7 +123,8 @@ impl<'a> Recipe<'a> {
         let views = routine.views().filter(|(_, width)| width.components == 1);
         let views = views.map(|(place, _)| (self.at_place(place, 0), radius));
         for (address, planes) in Vec::from_iter(own.chain(views)) {
-            let Word::Moving(first, [plane, row, size]) = address else {
+            let Word::Moving(moving @ Moving { first, steps: [plane, row, size], .. }) = address
+            else {
                 unreachable!("a field's")
             };
             let ahead = match len {
@@ -123,7 +133,7 @@ impl<'a> Recipe<'a> {
             };
             prefetches.push(Step::Prefetch(size as usize, self.words.len()));
             let first = first.wrapping_add(planes * plane + ahead);
-            self.words.push(Word::Moving(first, [plane, row, size]));
+            self.words.push(Word::Moving(Moving { first, ..moving }));
         }
         let (steps, count) = (self.steps.len(), prefetches.len());
         for (n, prefetch) in prefetches.into_iter().enumerate().rev() {
@@ -138,7 +148,8 @@ impl<'a> Recipe<'a> {
         else {
             unreachable!("it is a place");
         };
-        Word::Moving(first.wrapping_add(offset), [plane, row, width.unit().size as u64])
+        let steps = [plane, row, width.unit().size as u64];
+        Word::Moving(Moving { first: first.wrapping_add(offset), steps, var: place })
     }
 
     fn in_field(&self, point: Point) -> Word {
@@ -192,7 +203,11 @@ impl<'a> Recipe<'a> {
         for &input in &call.inputs {
             match (input, self.routine.vars[input.var()], self.given(input.var())) {
                 (_, Var::Ramp, &[first, a, b, c]) => {
-                    self.words.push(Word::Moving(first, [a, b, c]))
+                    self.words.push(Word::Moving(Moving {
+                        first,
+                        steps: [a, b, c],
+                        var: input.var(),
+                    }));
                 }
                 (Input::Read(var) | Input::Update(var), ..)
                 | (Input::Words(var), Var::Place(_), _) => {
@@ -228,6 +243,30 @@ impl<'a> Recipe<'a> {
         }
     }
 
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    /// Sets up one thread, which has [`scratch_bytes`](Self::scratch_bytes) at `scratch`.
+    pub unsafe fn begin(&self, scratch: *mut u8) -> Cursor<'_> {
+        for (var, home) in self.homes.iter().enumerate() {
+            let (value, width, home) = match (self.routine.vars[var], home) {
+                (Var::Const(width), Some(home)) => (self.given(var).as_ptr().cast(), width, home),
+                (Var::Scalar(width), Some(home)) => (self.given(var)[0] as *const u8, width, home),
+                _ => continue,
+            };
+            // SAFETY: the variable's home has room for a chunk of its values.
+            unsafe { repeat(value, width.size, scratch.add(*home), self.chunk) };
+        }
+        let mut moving = Vec::with_capacity(self.words.len());
+        let words = self.words.iter().enumerate().map(|(place, word)| match *word {
+            Word::Plain(word) => word,
+            Word::Scratch(offset) => scratch as u64 + offset as u64,
+            Word::Moving(word) => moving.push_mut((place, word)).1.first,
+        });
+        Cursor { recipe: self, words: words.collect(), moving }
+    }
+
     /// Runs some chunks of these `rows` of each plane, whose length is `len`. They are numbered in
     /// C order, and their terms are added to `sums`.
     pub unsafe fn run(
@@ -237,53 +276,24 @@ impl<'a> Recipe<'a> {
         chunks: Range<usize>,
         sums: &mut Share,
     ) {
-        let mut scratch = SCRATCH.take();
-        let lines = self.scratch_bytes / size_of::<CacheLine>();
-        scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
-        let base = scratch.as_mut_ptr().cast::<u8>();
-        for (var, home) in self.homes.iter().enumerate() {
-            let (value, width, home) = match (self.routine.vars[var], home) {
-                (Var::Const(width), Some(home)) => (self.given(var).as_ptr().cast(), width, home),
-                (Var::Scalar(width), Some(home)) => (self.given(var)[0] as *const u8, width, home),
-                _ => continue,
-            };
-            // SAFETY: the variable's home has room for a chunk of its values.
-            unsafe { repeat(value, width.size, base.add(*home), self.chunk) };
+        if chunks.is_empty() {
+            return;
         }
-        let mut moving = Vec::with_capacity(self.words.len());
-        let words = self.words.iter().enumerate().map(|(place, word)| match *word {
-            Word::Plain(word) => word,
-            Word::Scratch(offset) => base as u64 + offset as u64,
-            Word::Moving(first, steps) => {
-                moving.push((place, first, steps));
-                first
+        let per_row = len.div_ceil(self.chunk);
+        // SAFETY: the caller vouches for the launch's words, and these chunks lie in its box.
+        with_scratch(self.scratch_bytes, |scratch| unsafe {
+            let mut cursor = self.begin(scratch);
+            for row in chunks.start / per_row..chunks.end.div_ceil(per_row) {
+                let start = chunks.start.saturating_sub(row * per_row) * self.chunk;
+                let end = len.min((chunks.end - row * per_row) * self.chunk);
+                let at = [row / rows.len(), rows.start + row % rows.len(), start];
+                cursor.move_to(at, |_| 0);
+                cursor.run(end - start, sums);
             }
         });
-        let mut words: Vec<u64> = words.collect();
-
-        let per_row = len.div_ceil(self.chunk);
-        let (row, mut k) = (chunks.start / per_row, chunks.start % per_row * self.chunk);
-        let (mut i, mut j) = (row / rows.len(), rows.start + row % rows.len());
-        let mut left = chunks.len();
-        while left > 0 {
-            for &(place, first, steps) in &moving {
-                let distances = steps.iter().zip([i, j, k]).map(|(a, b)| a.wrapping_mul(b as u64));
-                words[place] = distances.fold(first, u64::wrapping_add);
-            }
-            while k < len && left > 0 {
-                // SAFETY: the caller vouches for the launch's words, which now point at this chunk.
-                unsafe { self.take_steps(&words, self.chunk.min(len - k), sums) };
-                for &(place, _, [.., step]) in &moving {
-                    words[place] = words[place].wrapping_add(step.wrapping_mul(self.chunk as u64));
-                }
-                (k, left) = (k + self.chunk, left - 1);
-            }
-            (i, j, k) = if j + 1 < rows.end { (i, j + 1, 0) } else { (i + 1, rows.start, 0) };
-        }
         if self.is_large {
             memory::fence();
         }
-        SCRATCH.set(scratch);
     }
 
     #[inline(always)]
@@ -312,6 +322,53 @@ impl<'a> Recipe<'a> {
             }
         }
     }
+}
+
+/// One thread's place in the box of a recipe.
+pub(super) struct Cursor<'a> {
+    recipe: &'a Recipe<'a>,
+    words: Vec<u64>,
+    /// Each beside its place among the words.
+    moving: Vec<(usize, Moving)>,
+}
+
+impl Cursor<'_> {
+    /// Goes to a point of the box, as if each variable's first word were greater by its `shift`.
+    #[inline(always)]
+    pub fn move_to(&mut self, at: [usize; 3], shift: impl Fn(usize) -> u64) {
+        for &(place, Moving { first, steps, var }) in &self.moving {
+            let distances =
+                steps.iter().zip(at).map(|(step, count)| step.wrapping_mul(count as u64));
+            self.words[place] = distances.fold(first.wrapping_add(shift(var)), u64::wrapping_add);
+        }
+    }
+
+    /// Runs `len` points of a row from here on. The cursor must be moved before it runs again.
+    #[inline(always)]
+    pub unsafe fn run(&mut self, mut len: usize, sums: &mut Share) {
+        let chunk = self.recipe.chunk;
+        loop {
+            // SAFETY: the caller vouches for the words, which now point at this chunk.
+            unsafe { self.recipe.take_steps(&self.words, chunk.min(len), sums) };
+            if len <= chunk {
+                return;
+            }
+            len -= chunk;
+            for &(place, Moving { steps: [.., step], .. }) in &self.moving {
+                self.words[place] = self.words[place].wrapping_add(step.wrapping_mul(chunk as u64));
+            }
+        }
+    }
+}
+
+/// Lends `work` this thread's scratch memory, which starts on a cache line.
+pub(super) fn with_scratch<R>(bytes: usize, work: impl FnOnce(*mut u8) -> R) -> R {
+    let mut scratch = SCRATCH.take();
+    let lines = bytes.div_ceil(size_of::<CacheLine>());
+    scratch.resize(lines.max(scratch.len()), CacheLine([0; 64]));
+    let result = work(scratch.as_mut_ptr().cast());
+    SCRATCH.set(scratch);
+    result
 }
 
 fn takes_only_numbers(call: &Call) -> bool {

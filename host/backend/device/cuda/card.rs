@@ -145,7 +145,10 @@ impl Card {
             cu!(cuDeviceGetName(model.as_mut_ptr().cast(), 255, self.device))?;
             (get!(cuDeviceGetUuid(self.device))?, get!(cuMemGetInfo_v2(&raw mut total))?)
         };
+        let most_shared = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
         Ok(Identity {
+            // SAFETY: the call only writes its result.
+            shared_bytes: unsafe { get!(cuDeviceGetAttribute(most_shared, self.device)) }? as u32,
             name: self.name.clone(),
             model: text_of(&model),
             hardware: uuid.bytes.map(|byte| format!("{byte:02x}")).concat(),
@@ -228,6 +231,34 @@ impl Card {
             };
         by_text.insert(key, function.clone());
         Ok(function)
+    }
+
+    /// Lets a function have this much dynamic shared memory.
+    pub fn allow(&self, function: &Function, shared_bytes: u32) -> Result<()> {
+        if shared_bytes > function.shared_bytes.get() {
+            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let _current = self.enter();
+            // SAFETY: the function is loaded.
+            unsafe { cu!(cuFuncSetAttribute(function.handle, most, shared_bytes as i32)) }
+                .map_err(|failure| self.explain(failure))?;
+            function.shared_bytes.set(shared_bytes);
+        }
+        Ok(())
+    }
+
+    /// The same, and returns the blocks that the GPU then holds at once.
+    pub fn resident(&self, function: &Function, shared_bytes: u32) -> Result<u32> {
+        self.allow(function, shared_bytes)?;
+        let (_current, threads) = (self.enter(), function.usage.threads as i32);
+        // SAFETY: the function is loaded, and the call only writes its result.
+        let blocks = unsafe {
+            get!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                function.handle,
+                threads,
+                shared_bytes as usize
+            ))
+        };
+        Ok(blocks.map_err(|failure| self.explain(failure))?.max(1) as u32 * self.processors)
     }
 
     /// The driver tells only the sum of the spills and the `declared` local memory.

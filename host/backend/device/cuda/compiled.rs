@@ -5,7 +5,6 @@ use std::rc::Rc;
 use kernweave_device::abi::fold::MOST_BLOCKS;
 
 use super::card::{Card, Function};
-use super::driver::{cu, sys};
 use crate::backend::device::ptx::{Variant, Walk};
 use crate::backend::device::{Launch, Shape};
 use crate::error::Result;
@@ -38,6 +37,20 @@ impl Compiled {
         let (walk, function) = card.function(launch, &variant)?;
         let threads = function.usage.threads;
         let extents = if let Shape::Points(extents) = launch.shape { extents } else { [0; 3] };
+        if let Walk::Chain(tile) = walk {
+            let shared_bytes = tile.shared_bytes();
+            let counts = tile.counts(extents, card.resident(&function, shared_bytes)?);
+            let sizes = [0, 1, 2].map(|axis| extents[axis].div_ceil(counts[axis]));
+            let tiling = [&extents[..], &sizes, &counts, &[0]].concat();
+            let tiling: [u64; 5] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&tiling));
+            let shape = Some([counts.iter().product(), 1, 1, threads, 1, 1, shared_bytes]);
+            return Ok(Self {
+                function,
+                shape,
+                forwards: argument(launch, tiling),
+                backwards: None,
+            });
+        }
         let tiling = walk.tiling(extents, threads);
         let reductions = launch.routine.reductions().count() as u32;
         let blocks = |count: u32| Some([count, 1, 1, threads, 1, 1, variant.shared_bytes]);
@@ -50,10 +63,7 @@ impl Compiled {
             }
             _ => blocks(tiling.tiles().max(1)),
         };
-        let words = |backwards| {
-            let tiling: [u64; 5] = bytemuck::cast(tiling.numbers(backwards));
-            [&[launch.gate.control, launch.gate.report], &tiling[..], &launch.words].concat()
-        };
+        let words = |backwards| argument(launch, bytemuck::cast(tiling.numbers(backwards)));
         let is_long = matches!(walk, Walk::Flat(_)) && tiling.tiles() > function.resident;
         Ok(Self {
             function,
@@ -62,6 +72,10 @@ impl Compiled {
             backwards: is_long.then(|| words(true)),
         })
     }
+}
+
+fn argument(launch: &Launch, tiling: [u64; 5]) -> Vec<u64> {
+    [&[launch.gate.control, launch.gate.report], &tiling[..], &launch.words].concat()
 }
 
 /// The dimensions of a raw launch, unless it has no threads.
@@ -73,14 +87,7 @@ pub(super) fn raw_shape(
     let Shape::Threads { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes } = shape else {
         unreachable!("a raw launch has threads");
     };
-    if shared_bytes > function.shared_bytes.get() {
-        let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        let _current = card.enter();
-        // SAFETY: the function is loaded.
-        unsafe { cu!(cuFuncSetAttribute(function.handle, most, shared_bytes as i32)) }
-            .map_err(|failure| card.explain(failure))?;
-        function.shared_bytes.set(shared_bytes);
-    }
+    card.allow(function, shared_bytes)?;
     let shape = [bx, by, bz, tx, ty, tz, shared_bytes];
     Ok((!shape[..6].contains(&0)).then_some(shape))
 }

@@ -16,6 +16,7 @@ use driver::{Outcome, cu, get};
 pub(crate) use foreign::{copy_foreign, gpu_holding, is_stream_idle};
 
 use super::Device;
+pub(super) use super::ptx::forecast;
 use crate::error::{Error, Result};
 
 /// The GPUs that `CUDA_VISIBLE_DEVICES` leaves.

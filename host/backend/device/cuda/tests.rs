@@ -20,6 +20,7 @@ thread_local! {
     static MODULES: RefCell<BTreeMap<String, String>> = RefCell::default();
     static TARGET: Cell<Target> = const { Cell::new(Target::Hopper) };
     static SHARDS: Cell<usize> = const { Cell::new(1) };
+    static CHAIN: Cell<usize> = const { Cell::new(1) };
 }
 
 struct Dry {
@@ -35,7 +36,11 @@ const ENOUGH: &str = "enough launches";
 pub(super) fn open() -> Result<Rc<dyn Device>> {
     let memory = Cpu::new(1)?;
     Ok(Rc::new(Dry {
-        identity: Identity { name: "gpu".into(), ..memory.identity().clone() },
+        identity: Identity {
+            name: "gpu".into(),
+            shared_bytes: 227 << 10,
+            ..memory.identity().clone()
+        },
         memory,
         repeats: Cell::new(0),
     }))
@@ -81,7 +86,7 @@ impl Device for Dry {
 /// Assembles all that `program` launches, and fails on a spill or a stack frame.
 fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     let devices = vec![format!("gpu{ORDINAL}"); SHARDS.get()].join(",");
-    let world = World::builder().devices(devices).build().unwrap();
+    let world = World::builder().devices(devices).chain(CHAIN.get()).build().unwrap();
     if let Err(error) = program(&world).and_then(|()| world.sync()) {
         assert!(error.to_string().contains(ENOUGH), "{error}");
     }
@@ -224,6 +229,32 @@ fn models_assemble_without_spills() {
 }
 
 #[test]
+fn chains_assemble_without_spills() {
+    use crate::cli::models::{Equation, Model, Start, Walls};
+    assemble(6, |world| {
+        Model::<f64>::new(world, Equation::Heat, &[200; 3], Walls::Zero, Start::Bump)?.run(13)?;
+        Model::<f32>::new(world, Equation::Wave, &[4096; 2], Walls::Zero, Start::Bump)?.run(13)?;
+        Model::<f64>::new(world, Equation::Advect, &[200; 3], Walls::Periodic, Start::Bump)?.run(2)
+    });
+    CHAIN.set(3);
+    assemble(3, |world| {
+        use users::chains::*;
+        let grid = world.grid([40; 3])?;
+        let [mut u, mut v, speed] = [(); 3].map(|()| grid.scratch());
+        let (mask, table, t) = (grid.scratch(), world.table(&[0.0; 5])?, world.scalar(0.0));
+        u.set_boundary(0, crate::Side::Upper, crate::Boundary::kernel(Outflow, (&u, &speed, &t)));
+        crate::launch(Gust3, &mut v, (&u, &speed, &table));
+        crate::launch(Pick3, &mut u, (&v, &speed, &mask));
+        world.sync()?;
+        crate::launch(Leap3, (), (&mut v, &u, &speed, &mask));
+        grid.interior(2).launch(Skew3, &mut u, (&v, &t));
+        world.sync()?;
+        crate::launch(Star3, &mut v, &u);
+        world.sync()
+    });
+}
+
+#[test]
 fn the_lattice_assembles_without_spills() {
     fn step<T: Float>(world: &World) -> Result<()> {
         let grid = world.grid([81; 3])?;
@@ -271,6 +302,8 @@ fn raw_kernels_assemble_without_spills() {
 #[allow(dead_code, reason = "the twins and the plain kernels are not assembled")]
 #[path = "../../../.."]
 mod users {
+    #[path = "tests/grids/kernels/chains.rs"]
+    pub mod chains;
     #[path = "examples/histogram/kernels.rs"]
     pub mod histogram;
     #[allow(clippy::duplicate_mod, reason = "the benchmarks keep theirs to themselves")]

@@ -5,7 +5,7 @@
 
 use super::text::{Text, Value, Word};
 use super::{Variant, Walk};
-use crate::backend::device::{Call, Input, Routine};
+use crate::backend::device::{Call, Routine};
 use crate::error::Result;
 
 /// The words before the launch's own.
@@ -41,8 +41,12 @@ pub(crate) fn module(
         text.line("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;");
     }
     let mut entry = Entry { text, routine, variant, target, offsets, control };
-    let totals = entry.pass(variant.walk)?;
-    entry.tail(variant.walk, &totals)?;
+    if let (Some(chain), Walk::Chain(tile)) = (&routine.chain, variant.walk) {
+        entry.chain(chain, tile)?;
+    } else {
+        let totals = entry.pass(variant.walk)?;
+        entry.tail(variant.walk, &totals)?;
+    }
     entry.text.line("$kw_end:\nret;");
 
     let name = routine.name().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -90,6 +94,13 @@ impl Entry<'_> {
         (self.offsets[var]..self.offsets[var + 1]).map(word).collect()
     }
 
+    /// The same, in which those that are compiled in stand as numbers.
+    pub fn operands(&mut self, var: usize) -> Value {
+        let words = self.words(var).into_iter().zip(self.offsets[var]..);
+        let number = |place| self.variant.immediates.iter().find(|known| known.0 == place);
+        words.map(|(word, place)| number(place).map_or(word, |known| known.1.to_string())).collect()
+    }
+
     pub fn load_scalar(&mut self, var: usize) -> Value {
         let address = self.words(var).remove(0);
         self.text.load(&address, self.routine.vars[var].width())
@@ -105,19 +116,6 @@ impl Entry<'_> {
 
     /// Runs a kernel on the variables' values, and returns those that it changes.
     pub fn call(&mut self, call: &Call, values: &[Value]) -> Result<Vec<(usize, Value)>> {
-        let Some(code) = call.code else {
-            return Ok(vec![(call.outputs[0], values[call.inputs[0].var()].clone())]);
-        };
-        let inputs = call.inputs.iter().flat_map(|input| &values[input.var()]);
-        let updated = call.inputs.iter().filter(|input| matches!(input, Input::Update(_)));
-        let changed = updated.map(|input| input.var()).chain(call.outputs.iter().copied());
-        let changed =
-            Vec::from_iter(changed.map(|var| (var, self.routine.vars[var].width().words())));
-        let count = changed.iter().map(|(_, words)| words).sum();
-        let results =
-            self.text.paste(code, &inputs.map(|word| &**word).collect::<Vec<_>>(), count)?;
-        let mut results = results.into_iter();
-        let value = |(var, words)| (var, results.by_ref().take(words).collect());
-        Ok(changed.into_iter().map(value).collect())
+        self.text.call(self.routine, call, values, None)
     }
 }

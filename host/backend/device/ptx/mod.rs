@@ -2,6 +2,7 @@
 //!
 //! All arithmetic comes from the kernels' fragments, which rustc compiled.
 
+mod chain;
 mod draw;
 mod entry;
 mod meet;
@@ -10,5 +11,6 @@ mod tail;
 mod text;
 mod walk;
 
+pub(crate) use chain::forecast;
 pub(crate) use entry::{Target, local_bytes, module};
 pub(crate) use walk::{Variant, Walk};

@@ -34,7 +34,7 @@ type Position = [String; 3];
 impl Entry<'_> {
     pub fn pass(&mut self, walk: Walk) -> Result<Vec<Total>> {
         let (points, axis, step) = match walk {
-            Walk::Alone => return Ok(Vec::new()),
+            Walk::Alone | Walk::Chain(_) => return Ok(Vec::new()),
             Walk::Threads => (1, 2, 0),
             Walk::Flat(points) => (points, 2, self.variant.threads),
             Walk::Tiled(points) => (points, 0, 1),

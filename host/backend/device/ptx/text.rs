@@ -1,6 +1,6 @@
 //! PTX text in the making: registers, memory accesses and pasted kernels.
 
-use crate::backend::device::{Code, Width};
+use crate::backend::device::{Call, Code, Input, Routine, Width};
 use crate::error::{Error, Result};
 
 /// A 64-bit register or a number.
@@ -29,6 +29,17 @@ pub(super) struct Text {
 impl Text {
     pub fn line(&mut self, line: &str) {
         self.body.extend([line, "\n"]);
+    }
+
+    /// Takes out all lines so far.
+    pub fn take_body(&mut self) -> String {
+        std::mem::take(&mut self.body)
+    }
+
+    /// Returns the lines that `write` adds, and leaves them out here.
+    pub fn aside<R>(&mut self, write: impl FnOnce(&mut Self) -> R) -> (R, String) {
+        let start = self.body.len();
+        (write(self), self.body.split_off(start))
     }
 
     fn name(&mut self, prefix: &str) -> String {
@@ -64,7 +75,7 @@ impl Text {
         self.result("%kp", &format!("setp.{comparison}.u32"), &[a, b])
     }
 
-    fn result(&mut self, prefix: &str, instruction: &str, operands: &[&str]) -> String {
+    pub fn result(&mut self, prefix: &str, instruction: &str, operands: &[&str]) -> String {
         let register = self.name(prefix);
         emit!(self, "{instruction} {register}, {};", operands.join(", "));
         register
@@ -105,17 +116,51 @@ impl Text {
         }
     }
 
+    /// Runs a call of a routine on the variables' values, and returns those that it changes. A `body`
+    /// takes the place of the kernel's own.
+    pub fn call(
+        &mut self,
+        routine: &Routine,
+        call: &Call,
+        values: &[Value],
+        body: Option<&str>,
+    ) -> Result<Vec<(usize, Value)>> {
+        let Some(code) = call.code else {
+            return Ok(vec![(call.outputs[0], values[call.inputs[0].var()].clone())]);
+        };
+        let inputs = call.inputs.iter().flat_map(|input| &values[input.var()]);
+        let updated = call.inputs.iter().filter(|input| matches!(input, Input::Update(_)));
+        let changed = updated.map(|input| input.var()).chain(call.outputs.iter().copied());
+        let changed = Vec::from_iter(changed.map(|var| (var, routine.vars[var].width().words())));
+        let count = changed.iter().map(|(_, words)| words).sum();
+        let inputs = Vec::from_iter(inputs.map(|word| &**word));
+        let mut results = self.paste_with(code, body, &inputs, count)?.into_iter();
+        let value = |(var, words)| (var, results.by_ref().take(words).collect());
+        Ok(changed.into_iter().map(value).collect())
+    }
+
     /// Pastes a kernel's body, and returns the first `outputs` words that it leaves.
     pub fn paste(&mut self, code: Code, inputs: &[&str], outputs: usize) -> Result<Value> {
+        self.paste_with(code, None, inputs, outputs)
+    }
+
+    fn paste_with(
+        &mut self,
+        code: Code,
+        body: Option<&str>,
+        inputs: &[&str],
+        outputs: usize,
+    ) -> Result<Value> {
         let source = code.source;
         let parts = source.ptx.and_then(|fragment| fragment.split_once("// body\n"));
-        let (helpers, body) = parts.ok_or_else(|| Error::Statement {
+        let (helpers, own) = parts.ok_or_else(|| Error::Statement {
             at: format!("{}:{}", source.file, source.line),
             cause: format!(
                 "the kernel `{}` was not compiled for the GPU; name its module in build.rs",
                 source.name
             ),
         })?;
+        let body = body.unwrap_or(own);
         if !self.helpers.contains(&helpers) {
             self.helpers.push(helpers);
         }

@@ -2,6 +2,7 @@
 
 use kernweave_device::abi::{Format, Kind, Role, SHARED_BYTES_A_THREAD};
 
+use super::chain::{self, Tile};
 use crate::backend::device::{Launch, Point, Routine, Shape, Usage, Var};
 use crate::gpu_kernels::fold::BLOCK;
 
@@ -16,7 +17,7 @@ const MOST_POINTS: usize = 8;
 /// The PTX of one pass, beyond which more points a thread cost more to compile than they gain.
 const MOST_TEXT: usize = 200_000;
 /// Those of one processor, on every GPU from Volta on.
-const REGISTERS: u32 = 1 << 16;
+pub(super) const REGISTERS: u32 = 1 << 16;
 /// A tile of a grid is at least 2^n points wide.
 const ROW_BITS: u32 = 6;
 
@@ -30,6 +31,8 @@ pub(crate) enum Walk {
     Flat(u32),
     /// A thread takes this many neighbouring points along the first axis.
     Tiled(u32),
+    /// A block sweeps one tile of a chain.
+    Chain(Tile),
 }
 
 /// All that the code of a launch depends on, besides its routine.
@@ -52,6 +55,10 @@ impl Variant {
         let (routine, is_large) = (&*launch.routine, |extents: [u32; 3]| {
             extents.into_iter().map(u64::from).product::<u64>() >= LARGE
         });
+        if let (Some(chain), Shape::Points(extents)) = (&routine.chain, launch.shape) {
+            let (tile, blocks) = chain::choose(chain, extents);
+            return Self::of_chain(tile, blocks, immediates(launch, true));
+        }
         let walk = match launch.shape {
             _ if routine.calls.is_empty() => Walk::Alone,
             Shape::Threads { .. } => Walk::Threads,
@@ -66,20 +73,11 @@ impl Variant {
         let has_arrays = |var: &Var| matches!(var, Var::Place(width) if width.components > 1);
         let fixes_strides = matches!(walk, Walk::Tiled(2..)) && routine.vars.contains(&Var::Stride)
             || !is_small && routine.vars.iter().any(has_arrays);
-        let (mut immediates, mut first, mut shared_bytes) = (Vec::new(), 0, 0);
-        for &var in &routine.vars {
-            let places = match var {
-                Var::Fixed | Var::Format => 0..1,
-                Var::Stride if fixes_strides => 0..1,
-                Var::Place(_) if fixes_strides => 1..3,
-                _ => 0..0,
-            };
-            immediates.extend(places.map(|place| (first + place, launch.words[first + place])));
-            if var == Var::Format && launch.words[first] == Format::Csr as u64 {
-                shared_bytes = BLOCK * SHARED_BYTES_A_THREAD;
-            }
-            first += var.words();
-        }
+        let immediates = immediates(launch, fixes_strides);
+        let mut formats =
+            routine.vars.iter().zip(routine.offsets()).filter(|(var, _)| **var == Var::Format);
+        let has_csr = formats.any(|(_, place)| launch.words[place] == Format::Csr as u64);
+        let shared_bytes = if has_csr { BLOCK * SHARED_BYTES_A_THREAD } else { 0 };
         // Left to itself the assembler would rather spill. A gather waits twice for memory, so it
         // needs more warps.
         let blocks = if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 };
@@ -90,6 +88,12 @@ impl Variant {
             (this.threads, this.blocks) = (BLOCK / 2, 2 * blocks);
         }
         this
+    }
+
+    fn of_chain(tile: Tile, blocks: u32, immediates: Vec<(usize, u64)>) -> Self {
+        let (threads, shared_bytes) = (tile.threads(), tile.shared_bytes());
+        let (walk, is_small, draws_tiles) = (Walk::Chain(tile), false, false);
+        Self { walk, threads, blocks, is_small, draws_tiles, immediates, shared_bytes }
     }
 
     /// Whether each thread has so much to read that it takes one point of a large grid.
@@ -122,6 +126,10 @@ impl Variant {
         }
         let (walk, threads, blocks) = match (self.walk, self.threads * self.blocks) {
             (Walk::Alone | Walk::Threads, _) | (_, ..=BLOCK) => return None,
+            (Walk::Chain(tile), _) if self.blocks == 1 => {
+                return Some(Self::of_chain(tile.halved()?, 1, self.immediates.clone()));
+            }
+            (Walk::Chain(_), _) => (self.walk, self.threads, self.blocks - 1),
             (Walk::Flat(2..), _) => (Walk::Flat(1), self.threads, self.blocks),
             (Walk::Tiled(2..), _) => (Walk::Tiled(1), self.threads, self.blocks),
             (walk, held) if held <= 2 * BLOCK && self.can_halve(routine) => {
@@ -140,6 +148,19 @@ fn gains_by_drawing(Launch { routine, words, shape, .. }: &Launch) -> bool {
     matches!(*shape, Shape::Points([1, 1, points]) if points >= LONG)
         && routine.reductions().next().is_some()
         && !routine.vars.iter().zip(routine.offsets()).any(is_irregular)
+}
+
+/// The words of a launch that are compiled in, with their places.
+fn immediates(launch: &Launch, fixes_strides: bool) -> Vec<(usize, u64)> {
+    let places = launch.routine.vars.iter().zip(launch.routine.offsets()).flat_map(
+        |(var, first)| match var {
+            Var::Fixed | Var::Format => first..first + 1,
+            Var::Stride if fixes_strides => first..first + 1,
+            Var::Place(_) if fixes_strides => first + 1..first + 3,
+            _ => 0..0,
+        },
+    );
+    places.map(|place| (place, launch.words[place])).collect()
 }
 
 fn args(routine: &Routine) -> impl Iterator<Item = &Kind> {
@@ -182,7 +203,7 @@ impl Walk {
         let (all, bits) =
             (threads.ilog2(), extents.map(|extent| extent.next_power_of_two().ilog2()));
         let (widths, spans) = match self {
-            Self::Alone | Self::Threads => return Tiling::default(),
+            Self::Alone | Self::Threads | Self::Chain(_) => return Tiling::default(),
             Self::Flat(points) => ([0, all], [1, 1, threads * points]),
             Self::Tiled(points) => {
                 let row = bits[2].min(all - bits[1].min(all - ROW_BITS));

@@ -13,6 +13,7 @@ use crate::engine::store::{Cells, FieldCell, MatrixStore, Slot};
 mod views;
 
 /// Where some words of a launch come from. A number beside a field or a scalar is a component.
+#[derive(Clone)]
 pub(super) enum Source {
     Words(Rc<[u64]>),
     PerShard(Rc<[Vec<u64>]>),
@@ -32,8 +33,13 @@ pub(super) enum Source {
     /// The group's gather with this number.
     Gather(usize),
     Across(Halo, usize),
-    /// The wall, which lacks all that depends on the storage.
-    Inside(Rc<FieldCell>, usize, Box<Wall>),
+    /// The address that position 0 would have, as a ramp that stays level.
+    Origin(Rc<FieldCell>, usize),
+    /// In bytes, along each axis and then over the components.
+    Strides(Rc<FieldCell>),
+    /// In a link of a chain, the planes in a field's ring and the place of the current one.
+    Planes(Rc<FieldCell>),
+    Plane(Rc<FieldCell>),
     /// Where the shards' shares of the reductions lie.
     Shares,
 }
@@ -43,7 +49,7 @@ impl Source {
     pub fn field(&self) -> Option<&Rc<FieldCell>> {
         match self {
             Self::Point(field, _) | Self::First(field, _) | Self::Stride(field, _) => Some(field),
-            Self::Gap(field) | Self::Inside(field, ..) => Some(field),
+            Self::Gap(field) | Self::Origin(field, _) | Self::Strides(field) => Some(field),
             Self::Across(halo, _) => Some(&halo.field),
             _ => None,
         }
@@ -58,6 +64,8 @@ pub(super) enum Part {
     Pass,
     /// It gathers those.
     Tail,
+    /// The pass as a chain takes it, which decides for itself what is stored.
+    Link,
 }
 
 #[derive(Default)]
@@ -80,6 +88,7 @@ enum Key {
     /// With an axis.
     Stride(u64, usize),
     Period(u64, usize),
+    Ring(u64),
     Gap(u64),
     Fixed(u64),
     Position(usize),
@@ -96,6 +105,7 @@ enum Key {
 
 struct Lowering<'a> {
     group: &'a Group,
+    is_link: bool,
     /// That of a boundary's kernels.
     wall: Option<Wall>,
     pass: usize,
@@ -110,6 +120,7 @@ struct Lowering<'a> {
 pub(super) fn lower(group: &Group, part: Part, wall: Option<Wall>) -> Lowered {
     let mut this = Lowering {
         group,
+        is_link: part == Part::Link,
         wall,
         pass: 0,
         calls: 0,
@@ -120,13 +131,13 @@ pub(super) fn lower(group: &Group, part: Part, wall: Option<Wall>) -> Lowered {
     };
     match part {
         Part::Tail => this.terms(),
-        Part::Whole | Part::Pass => this.passes(),
+        Part::Whole | Part::Pass | Part::Link => this.passes(),
     }
     if part != Part::Whole && this.routine.reductions().next().is_some() {
         let count = if part == Part::Pass { 3 } else { 2 };
         this.routine.shares = Some(this.add(&[words(count)], Some(Source::Shares)));
     }
-    if part != Part::Pass {
+    if matches!(part, Part::Whole | Part::Tail) {
         this.tail();
     }
     Lowered { routine: Rc::new(this.routine), ..this.out }
@@ -252,7 +263,7 @@ impl Lowering<'_> {
     fn point(&mut self, field: &Rc<FieldCell>, number: usize, role: Role) -> usize {
         let (key, width) = (Key::Value(field.id, number), field.element.width);
         let load = role != Role::Write;
-        let store = role != Role::Read && !self.group.dead.contains(&field.id);
+        let store = role != Role::Read && (self.is_link || !self.group.dead.contains(&field.id));
         let var = match self.known.get(&key).copied() {
             Some(var) => var,
             None if !load && !store => self.once(key, &[Var::Temp(width.unit())], None),

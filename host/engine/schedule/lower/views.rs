@@ -1,7 +1,9 @@
 //! The words of the arguments through which a kernel reaches more than its own point. Each kind has
 //! the order in which the device crate's `hold` takes them.
 
-use kernweave_device::abi::{MAX_BANDS, Role, Wall};
+use std::rc::Rc;
+
+use kernweave_device::abi::{MAX_BANDS, Role};
 
 use super::{Key, Lowering, Source, words};
 use crate::backend::device::Var;
@@ -38,9 +40,15 @@ impl Lowering<'_> {
             }
             (Operand::Field(field), Role::Inside { .. }) => {
                 let wall = self.wall.expect("only a boundary's kernel reads within a wall");
-                let source = Source::Inside(field.clone(), slice.first, wall.into());
-                let wall = self.once(own, &[words(size_of::<Wall>() / 8)], Some(source));
-                return (0..3).map(|axis| self.position(axis)).chain([wall]).collect();
+                let place: Rc<[u64]> =
+                    bytemuck::cast_slice(&[wall.first, wall.last, wall.outward]).into();
+                let mut vars = Vec::from_iter((0..3).map(|axis| self.position(axis)));
+                vars.extend([
+                    self.add(&[Var::Ramp], Some(Source::Origin(field.clone(), slice.first))),
+                    self.add(&[words(place.len())], Some(Source::Words(place))),
+                    self.add(&[words(4)], Some(Source::Strides(field.clone()))),
+                ]);
+                return vars;
             }
             (Operand::Field(field), Role::Line | Role::LineMut) => {
                 let axis =
@@ -94,12 +102,17 @@ impl Lowering<'_> {
         let axes = axes_of(dims.into());
         let mut vars = vec![self.place(field, slice)];
         vars.extend(axes[..axes.len() - 1].iter().map(|&axis| self.stride(field, axis)));
-        if slice.count == 1 {
-            return vars;
-        }
-        vars.push(self.gap(field));
-        for &axis in axes {
-            if wraps[axis] {
+        vars.extend((slice.count > 1).then(|| self.gap(field)));
+        for &axis in axes.iter().filter(|&&axis| slice.count > 1 || axis == 0) {
+            if self.is_link && axis == 0 {
+                let ring = self.known.get(&Key::Ring(field.id)).copied().unwrap_or_else(|| {
+                    let planes = Source::Planes(field.clone());
+                    let ring = self.once(Key::Ring(field.id), &[Var::Stride], Some(planes));
+                    self.add(&[Var::Ramp], Some(Source::Plane(field.clone())));
+                    ring
+                });
+                vars.extend([ring, ring + 1]);
+            } else if wraps[axis] && !self.is_link {
                 let period = Source::Words([field.partition.whole().hi[axis] as u64].into());
                 vars.push(self.once(Key::Period(field.id, axis), &[Var::Stride], Some(period)));
                 vars.push(self.position(axis));
