@@ -16,7 +16,7 @@ use super::coarsening::{Link, Restriction, sums};
 use super::stencil::{Geometry, Stencil, Stored, Uniform, zeros};
 use crate::api::field::Within;
 use crate::engine::plan::Boundaries;
-use crate::engine::store::fresh_id;
+use crate::engine::store::{Tenure, fresh_id};
 use crate::{Field, Layout, Operator, Result, RowScales};
 
 /// With fewer points than this on each shard, a level spends its time on messages.
@@ -146,8 +146,10 @@ impl<T: Float> Level<T> {
         coarser.level.cycle(&coarser.stencil, walls, &mut coarser.x, &coarser.b);
         coarser.correct(u, walls);
 
-        smoother.sweep(v, u, third);
-        smoother.sweep(u, v, second);
+        // A chain need not store what the last sweep overwrites. Borrowed memory has no room for walls.
+        let between = if x.cell().tenure.get() == Tenure::Owned { &mut *x } else { v };
+        smoother.sweep(between, u, third);
+        smoother.sweep(u, between, second);
         smoother.sweep(x, u, first);
     }
 }
