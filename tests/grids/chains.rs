@@ -381,7 +381,7 @@ fn plan_of(
 
 fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
     let star = |next: &mut Field<f64>, u: &Field<f64>| launch(Star3, next, u);
-    let world = on(devices).build()?;
+    let world = on(devices).chain(1).build()?;
     let plan = plan_of(&world, 256, star)?;
     assert!(plan.chains()[0] >= 3, "{plan}");
     assert!(plan.to_string().contains("16 bytes a point, tiles of"), "{plan}");
@@ -395,13 +395,15 @@ fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
 
 #[test]
 fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
+    let by_default = plan_of(&on("cpu").build()?, 256, |next, u| launch(Star3, next, u))?;
+    assert!(by_default.chains()[0] > 1, "{by_default}");
     chains_are_chosen_where_they_gain("cpu")
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn chains_are_chosen_where_they_gain_on_a_gpu() -> Result<()> {
-    let plan = plan_of(&on("gpu0").build()?, 256, |next, u| launch(Grind, next, u))?;
+    let plan = plan_of(&on("gpu0").chain(1).build()?, 256, |next, u| launch(Grind, next, u))?;
     assert_eq!(plan.chains(), [0; 0], "{plan}");
     chains_are_chosen_where_they_gain("gpu0")
 }
