@@ -20,9 +20,9 @@ use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, Partition, Slot};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ending {
     /// Into memory of the chain's own fields.
-    InPlace,
-    InSpares,
-    InNewSpares,
+    Own,
+    Spares,
+    NewSpares,
 }
 
 pub(super) struct Outlook {
@@ -143,9 +143,9 @@ impl Draft {
         let mut closed = self.clone();
         closed.close(&homes, Rc::clone);
         let endings = self.tracks.iter().zip(homes).map(|(track, home)| match home {
-            Home::Spare if spares.find(&track.field).is_none() => Ending::InNewSpares,
-            Home::Spare => Ending::InSpares,
-            Home::Nowhere | Home::With(_) => Ending::InPlace,
+            Home::Spare if spares.find(&track.field).is_none() => Ending::NewSpares,
+            Home::Spare => Ending::Spares,
+            Home::Nowhere | Home::With(_) => Ending::Own,
         });
         let mut outlook = Outlook { share: 0.0, ending: endings.max()?, tile: [0; 2] };
         for is_gpu in [false, true] {

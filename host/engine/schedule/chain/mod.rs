@@ -165,10 +165,10 @@ impl<'a> Chainer<'a> {
     }
 
     fn prefers(&self, longer: &Outlook, best: Option<&Outlook>, may_allocate: bool) -> bool {
-        let rank = |outlook: &Outlook| (outlook.ending > Ending::InPlace, outlook.share);
+        let rank = |outlook: &Outlook| (outlook.ending > Ending::Own, outlook.share);
         self.depth != Depth::Best
             || longer.share <= WORTHWHILE
-                && (may_allocate || longer.ending != Ending::InNewSpares)
+                && (may_allocate || longer.ending != Ending::NewSpares)
                 && best.is_none_or(|best| rank(longer) < rank(best))
     }
 

@@ -93,8 +93,8 @@ pub(super) unsafe fn run(
     let next = AtomicUsize::new(0);
     let failure = Mutex::new(Ok(()));
     let work = || {
-        // SAFETY: the caller's promise. The tiles store different points, and load none of those.
         let outcome = catch_panic(|| {
+            // SAFETY: the caller's promise. The tiles store different points, and load none of those.
             with_scratch(scratch, |memory| unsafe {
                 let mut sweep = Sweep::new(chain, &rings, &given, &tied, &recipes, memory);
                 while let Some(&tile) = tiles.get(next.fetch_add(1, Ordering::Relaxed)) {

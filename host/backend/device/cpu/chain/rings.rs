@@ -60,7 +60,7 @@ impl Rings {
         // A row's left rim lies at the end of the row before.
         let row = (tile[1] + rims_across).next_multiple_of(LANES);
         let margin = (rim.0[2][0] as usize).next_multiple_of(LANES);
-        let plane = ((margin + (tile[0] + rims_down) * row) / LANES | 1) * LANES;
+        let plane = (((margin + (tile[0] + rims_down) * row) / LANES) | 1) * LANES;
         let mut bytes = 0;
         let ring = |(home, &planes): (usize, &i32)| {
             let (offset, width) = (bytes, chain.values[home].width);
