@@ -8,11 +8,11 @@ use kernweave_device::abi::{self, LONG_ROW};
 use rayon::prelude::*;
 
 use super::Format;
+use super::echoes::{self, Bands};
 use super::format::{Arrays, Frame, Scheme};
 use super::ghosts::{Traffic, rows_of};
 use super::source::RowSource;
 use super::survey::{Bounds, Extent, Survey};
-use super::twins::{self, Bands};
 use crate::api::field::Layout;
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Device, Space};
@@ -97,8 +97,8 @@ impl Assembled {
         let counts = of_all_shards(machine, call, counts.collect())?;
 
         let (mut bytes, mut held) = (0, Vec::new());
-        let twins = |extent: &Extent, is_gpu: bool| match format {
-            Format::Banded if !is_gpu => twins::table_len::<T>(extent),
+        let echoes = |extent: &Extent, is_gpu: bool| match format {
+            Format::Banded if !is_gpu => echoes::table_len::<T>(extent),
             _ => 0,
         };
         for ((extent, &[ghosts, exported]), shard) in
@@ -111,7 +111,7 @@ impl Assembled {
             bytes += lengths.bytes::<T>();
             let has_long_rows = extent.longest_row > LONG_ROW as u64;
             let long = if has_long_rows { LongRows::bytes::<T>(extent.entries) } else { 0 };
-            let indices = exported + twins(extent, shard.is_gpu());
+            let indices = exported + echoes(extent, shard.is_gpu());
             held.push(lengths.bytes::<T>() + 4 * indices + mailboxes + long);
         }
         let need = || Need { name: "the matrix".into(), bytes: held.clone() };
@@ -124,7 +124,7 @@ impl Assembled {
         let built = shards.map(|(((survey, numbering), exported), device)| {
             let Survey { pattern, outside, interior } = survey;
             let (lengths, frame) = (scheme.lengths(&pattern.extent), Frame { pattern, numbering });
-            let starts = lengths.starts + twins(&frame.pattern.extent, device.gpu().is_some());
+            let starts = lengths.starts + echoes(&frame.pattern.extent, device.gpu().is_some());
             let mut part = MatrixPart {
                 format: scheme.tag(),
                 bands: scheme.bands(&frame, &outside),
@@ -144,7 +144,7 @@ impl Assembled {
                 write(&part.columns, &arrays.columns)?;
                 write(&part.starts, &arrays.starts)
             })?;
-            note_twins::<T>(machine, &frame, &part)?;
+            note_echoes::<T>(machine, &frame, &part)?;
             part.long_rows = LongRows::new::<T>(device, &long)?;
             if part.long_rows.is_some() {
                 // All long rows are summed at once, so no row can run before the ghosts are here.
@@ -192,7 +192,7 @@ impl Assembled {
         let written = self.frames.iter().zip(&self.store.parts).try_for_each(|(frame, part)| {
             let scheme = self.format.scheme::<T>();
             lay_out(machine, scheme, frame, source, |arrays| write(&part.values, &arrays.values))?;
-            note_twins::<T>(machine, frame, part)
+            note_echoes::<T>(machine, frame, part)
         });
         machine.comm.agree(call, written)
     }
@@ -212,8 +212,8 @@ fn array<V>(machine: &Machine, device: &Rc<dyn Device>, len: u64) -> Result<Buff
     Ok(buffer)
 }
 
-/// Fills in the table of twins for the values that a part has now, if it has such a table.
-fn note_twins<T: Float>(machine: &Machine, frame: &Frame, part: &MatrixPart) -> Result<()> {
+/// Fills in the table of echoes for the values that a part has now, if it has such a table.
+fn note_echoes<T: Float>(machine: &Machine, frame: &Frame, part: &MatrixPart) -> Result<()> {
     let extent = &frame.pattern.extent;
     let has_table = part.format == abi::Format::Banded && part.starts.bytes() > 0;
     let Some(offsets) = extent.offsets.as_deref().filter(|_| has_table) else { return Ok(()) };
@@ -221,7 +221,7 @@ fn note_twins<T: Float>(machine: &Machine, frame: &Frame, part: &MatrixPart) -> 
     // SAFETY: only a part on the CPU has a table, and nothing writes its values meanwhile.
     let values = unsafe { std::slice::from_raw_parts(part.values.address() as *const T, len) };
     let bands = Bands { values, stride: part.stride, rows: extent.rows as usize, offsets };
-    part.starts.write(0, &machine.cpu.pool().install(|| bands.twins()))
+    part.starts.write(0, &machine.cpu.pool().install(|| bands.echoes()))
 }
 
 fn write<V: Pod>(buffer: &Buffer, runs: &[(u64, Vec<V>)]) -> Result<()> {

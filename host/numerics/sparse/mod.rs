@@ -1,6 +1,7 @@
 //! Sparse matrices: where their rows come from, how shards store them, and their products.
 
 mod assemble;
+mod echoes;
 mod entries;
 mod format;
 pub(crate) mod ghosts;
@@ -15,7 +16,6 @@ pub(crate) mod source;
 mod sprs;
 mod survey;
 pub(crate) mod triplets;
-mod twins;
 
 pub use entries::Entries;
 pub use format::Format;

@@ -29,7 +29,7 @@ pub use crate::math::Portable;
 pub use crate::reduce::accumulator::{Accumulator, Codec, Operation, Type};
 pub use crate::reduce::fold;
 pub use crate::row::{
-    Format, LONG_ROW, MAX_BANDS, SHARED_BYTES_A_THREAD, SLICE, TWIN_ROWS, dot_rows, place_of_sums,
+    ECHO_ROWS, Format, LONG_ROW, MAX_BANDS, SHARED_BYTES_A_THREAD, SLICE, dot_rows, place_of_sums,
     sum_long_rows,
 };
 

@@ -6,7 +6,7 @@ mod shared;
 
 use bytemuck::Pod;
 pub use long::{place_of_sums, sum_long_rows};
-pub use runs::{TWIN_ROWS, dot_rows};
+pub use runs::{ECHO_ROWS, dot_rows};
 pub use shared::SHARED_BYTES_A_THREAD;
 
 use crate::Float;
@@ -28,7 +28,7 @@ pub const LONG_ROW: usize = 256;
 pub enum Format {
     /// Diagonal by diagonal, `stride` values apart. A band's word holds its offset and, in the high
     /// half, what to add to a column outside the shard to get its ghost's number. `starts`
-    /// is null, or has for each [`TWIN_ROWS`] rows and each band the signed distance to equal values.
+    /// is null, or has for each [`ECHO_ROWS`] rows and each band the signed distance to equal values.
     Banded = 0,
     /// Slices of [`SLICE`] rows, column by column. `starts` counts in units of `SLICE` entries.
     Sell = 1,

@@ -7,15 +7,15 @@ use super::{Format, Gather, MAX_BANDS, Row, is_padding};
 use crate::Float;
 use crate::abi::{Arg, Words, prefetch};
 
-/// The rows in a block of a band, which may be read at a twin with the same values. Prefetches reach
+/// The rows in a block of a band, which may be read at an echo with the same values. Prefetches reach
 /// as far ahead.
-pub const TWIN_ROWS: usize = 256;
+pub const ECHO_ROWS: usize = 256;
 
 /// Where a band finds what it needs for a run of rows.
 #[derive(Clone, Copy)]
 struct Band<T> {
     values: *const T,
-    /// The values of [`TWIN_ROWS`] rows later.
+    /// The values of [`ECHO_ROWS`] rows later.
     ahead: *const T,
     xs: *const T,
 }
@@ -39,12 +39,12 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
             let row = a.row as usize;
             let (mut used, mut run) = (0, y.len());
             if !a.starts.is_null() {
-                run = run.min(TWIN_ROWS - row % TWIN_ROWS);
+                run = run.min(ECHO_ROWS - row % ECHO_ROWS);
             }
             for band in 0..a.band_count {
                 let (xs, rows) = a.stretch(band, x);
                 if let Some(xs) = xs {
-                    let [values, ahead] = [row, row + TWIN_ROWS].map(|row| a.twin(band, row));
+                    let [values, ahead] = [row, row + ECHO_ROWS].map(|row| a.echo(band, row));
                     bands[used].write(Band { values, ahead, xs });
                     used += 1;
                 }
@@ -84,7 +84,7 @@ unsafe fn sum_bands<T: Float, const ROWS: usize>(y: &mut [T], bands: &[Band<T>])
         }
         // The last band meets x first.
         if let Some(band) = bands.last() {
-            prefetch_rows(band.xs.wrapping_add(first + TWIN_ROWS));
+            prefetch_rows(band.xs.wrapping_add(first + ECHO_ROWS));
         }
         y[first..][..ROWS].copy_from_slice(&sums);
     }
@@ -94,13 +94,13 @@ impl<T: Float> Row<T> {
     /// Where a band's values are best read, from a row up to the end of its block. That block is at
     /// most one past the shard's last.
     #[inline(always)]
-    unsafe fn twin(&self, band: usize, row: usize) -> *const T {
+    unsafe fn echo(&self, band: usize, row: usize) -> *const T {
         let own = self.values.wrapping_add(band * self.stride + row);
         if self.starts.is_null() {
             return own;
         }
         // SAFETY: the table goes one block past the rows.
-        let distance = unsafe { self.starts.add(row / TWIN_ROWS * self.band_count + band).read() };
+        let distance = unsafe { self.starts.add(row / ECHO_ROWS * self.band_count + band).read() };
         own.wrapping_offset(distance.cast_signed() as isize)
     }
 

@@ -1,12 +1,12 @@
 //! Finds the blocks of a banded matrix whose values it also holds elsewhere, for products on a CPU.
 //!
-//! A product waits for memory, so it reads such a block at its *twin*, which is still in the caches:
+//! A product waits for memory, so it reads such a block at its *echo*, which is still in the caches:
 //! at the first block with the same bits, as constant coefficients bring, or else in the mirror image
 //! of its band, as symmetry does. The values stay where they are for all other readers.
 
 use bytemuck::cast_slice;
 use kernweave_device::Float;
-use kernweave_device::abi::TWIN_ROWS;
+use kernweave_device::abi::ECHO_ROWS;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,7 +20,7 @@ const LEAST_BYTES: u64 = 1 << 20;
 pub(super) fn table_len<T>(extent: &Extent) -> u64 {
     let bands = extent.offsets.as_ref().map_or(0, Vec::len) as u64;
     let is_large = extent.rows * bands * size_of::<T>() as u64 >= LEAST_BYTES;
-    if is_large { (extent.rows.div_ceil(TWIN_ROWS as u64) + 1) * bands } else { 0 }
+    if is_large { (extent.rows.div_ceil(ECHO_ROWS as u64) + 1) * bands } else { 0 }
 }
 
 /// A shard's values.
@@ -32,9 +32,9 @@ pub(super) struct Bands<'a, T> {
 }
 
 impl<T: Float> Bands<'_, T> {
-    /// For each whole block of rows and in that for each band, the distance to its twin, or 0.
-    pub fn twins(&self) -> Vec<i32> {
-        let blocks = 0..self.rows / TWIN_ROWS * self.offsets.len();
+    /// For each whole block of rows and in that for each band, the distance to its echo, or 0.
+    pub fn echoes(&self) -> Vec<i32> {
+        let blocks = 0..self.rows / ECHO_ROWS * self.offsets.len();
         let hash = |block| xxh3_64(self.bytes_at(self.place(block)));
         let hashes: Vec<u64> = blocks.clone().into_par_iter().map(hash).collect();
         let mut seen = FxHashMap::default();
@@ -45,14 +45,14 @@ impl<T: Float> Bands<'_, T> {
             let own = self.place(block);
             let repeated = (first != block).then(|| self.place(first));
             let candidates = repeated.into_iter().chain(self.mirror_image(block));
-            let mut twins = candidates.filter(|&place| self.bytes_at(place) == self.bytes_at(own));
-            twins.find_map(|place| i32::try_from(place as i64 - own as i64).ok()).unwrap_or(0)
+            let mut echoes = candidates.filter(|&place| self.bytes_at(place) == self.bytes_at(own));
+            echoes.find_map(|place| i32::try_from(place as i64 - own as i64).ok()).unwrap_or(0)
         };
         firsts.into_par_iter().enumerate().map(distance).collect()
     }
 
     fn band_and_row(&self, block: usize) -> (usize, usize) {
-        (block % self.offsets.len(), block / self.offsets.len() * TWIN_ROWS)
+        (block % self.offsets.len(), block / self.offsets.len() * ECHO_ROWS)
     }
 
     fn place(&self, block: usize) -> usize {
@@ -69,7 +69,7 @@ impl<T: Float> Bands<'_, T> {
     }
 
     fn bytes_at(&self, place: usize) -> &[u8] {
-        cast_slice(&self.values[place..][..TWIN_ROWS])
+        cast_slice(&self.values[place..][..ECHO_ROWS])
     }
 }
 
@@ -77,34 +77,34 @@ impl<T: Float> Bands<'_, T> {
 mod tests {
     use super::*;
 
-    const ROWS: usize = 3 * TWIN_ROWS + 5;
-    const BLOCK: i32 = TWIN_ROWS as i32;
+    const ROWS: usize = 3 * ECHO_ROWS + 5;
+    const BLOCK: i32 = ECHO_ROWS as i32;
 
     /// Of the bands −2, 0 and 2, whose entries are given by row and column.
-    fn twins(entry: impl Fn(i64, i64) -> f64) -> Vec<i32> {
+    fn echoes(entry: impl Fn(i64, i64) -> f64) -> Vec<i32> {
         let offsets = [-2, 0, 2];
         let places =
             offsets.iter().flat_map(|offset| (0..ROWS as i64).map(move |i| (i, i + offset)));
         let values = Vec::from_iter(places.map(|(i, j)| entry(i, j)));
-        Bands { values: &values, stride: ROWS, rows: ROWS, offsets: &offsets }.twins()
+        Bands { values: &values, stride: ROWS, rows: ROWS, offsets: &offsets }.echoes()
     }
 
     #[test]
     fn constant_bands_are_read_at_their_first_block() {
         let expected = [0, -BLOCK, -2 * BLOCK].map(|distance| [distance; 3]);
-        assert_eq!(twins(|i, j| (j - i) as f64), expected.concat());
+        assert_eq!(echoes(|i, j| (j - i) as f64), expected.concat());
     }
 
     #[test]
     fn a_symmetric_matrix_is_read_above_its_diagonal() {
         let mirror = 2 * ROWS as i32 - 2;
-        assert_eq!(twins(|i, j| (i * j) as f64), [0, 0, 0, mirror, 0, 0, mirror, 0, 0]);
+        assert_eq!(echoes(|i, j| (i * j) as f64), [0, 0, 0, mirror, 0, 0, mirror, 0, 0]);
     }
 
     #[test]
-    fn padding_is_no_twin_of_a_stored_zero() {
-        let twins = twins(|i, j| if (i, j) == (2 * i64::from(BLOCK), i) { -0.0 } else { 0.0 });
-        assert_eq!(twins[7], 0);
-        assert_eq!(twins[4], -BLOCK - ROWS as i32);
+    fn padding_is_no_echo_of_a_stored_zero() {
+        let echoes = echoes(|i, j| if (i, j) == (2 * i64::from(BLOCK), i) { -0.0 } else { 0.0 });
+        assert_eq!(echoes[7], 0);
+        assert_eq!(echoes[4], -BLOCK - ROWS as i32);
     }
 }
