@@ -17,6 +17,9 @@ struct State<const D: usize> {
     walls: Vec<usize>,
     u: Field<f64>,
     v: Field<f64>,
+    older: Field<f64>,
+    /// Across the first axis with walls.
+    faces: Field<f64>,
     w: [Field<[f32; 2]>; 2],
     speed: Field<f64>,
     mask: Field<u8>,
@@ -27,16 +30,16 @@ struct State<const D: usize> {
 
 /// The statements for one number of dimensions.
 trait Statements {
-    const KINDS: usize = 12;
+    const KINDS: usize = 14;
     fn record(&mut self, kind: usize, on_host: f64);
     fn tilt(t: &Scalar<f64>) -> Boundary<f64>;
 }
 
 macro_rules! statements {
-    ($($D:literal: $Star:ident $Skew:ident $Leap:ident $Gust:ident $Mix:ident $Flux:ident $Drain:ident $Pick:ident $Tilt:ident;)*) => {$(
+    ($($D:literal: $Star:ident $Skew:ident $Leap:ident $Gust:ident $Mix:ident $Flux:ident $Drain:ident $Pick:ident $Fork:ident $Tilt:ident;)*) => {$(
         impl Statements for State<$D> {
             fn record(&mut self, kind: usize, on_host: f64) {
-                let Self { grid, walls, u, v, w: [w, next], speed, mask, table, t, integrator } = self;
+                let Self { grid, walls, u, v, older, faces, w: [w, next], speed, mask, table, t, integrator } = self;
                 match kind {
                     0 | 1 => launch($Star, &mut *v, &*u),
                     2 => launch($Skew, &mut *v, (&*u, &*t)),
@@ -62,6 +65,14 @@ macro_rules! statements {
                         };
                         return integrator.step([u], t, &dt, rate).unwrap();
                     }
+                    11 => {
+                        launch($Star, &mut *older, &*u);
+                        older.swap(v);
+                    }
+                    12 => {
+                        let cells = grid.part(grid.shape().map(|len| 0..len));
+                        cells.launch($Fork, (&mut *v, faces), &*u)
+                    }
                     _ => return *t += 0.001,
                 }
                 u.swap(v);
@@ -75,9 +86,9 @@ macro_rules! statements {
 }
 
 statements! {
-    1: Star1 Skew1 Leap1 Gust1 Mix1 Flux1 Drain1 Pick1 Tilt1;
-    2: Star2 Skew2 Leap2 Gust2 Mix2 Flux2 Drain2 Pick2 Tilt2;
-    3: Star3 Skew3 Leap3 Gust3 Mix3 Flux3 Drain3 Pick3 Tilt3;
+    1: Star1 Skew1 Leap1 Gust1 Mix1 Flux1 Drain1 Pick1 Fork1 Tilt1;
+    2: Star2 Skew2 Leap2 Gust2 Mix2 Flux2 Drain2 Pick2 Fork2 Tilt2;
+    3: Star3 Skew3 Leap3 Gust3 Mix3 Flux3 Drain3 Pick3 Fork3 Tilt3;
 }
 
 fn noise<const D: usize>(at: [usize; D], salt: usize) -> f64 {
@@ -119,8 +130,11 @@ where
             let of_one = [Boundary::value(0.25), Boundary::odd()];
             w.set_component_boundary(random.below(2), axis, side, of_one[random.below(2)].clone());
         }
+        let faces = walls.first().map_or(grid.clone(), |&axis| grid.faces(axis));
         Ok(Self {
             v: u.zeros_like()?,
+            older: u.zeros_like()?,
+            faces: faces.field(|at| noise(at, 6))?,
             integrator: Integrator::new(Scheme::Rk4, [&u])?,
             table: world.table(&[0.01, -0.02, 0.03, 0.0, 0.05])?,
             w: [w.zeros_like()?, w],
@@ -173,10 +187,11 @@ where
         })?),
         _ => drop(world.repeat(count, || trip(&mut state, 0.5))?),
     }
-    let State { u, v, w: [w, next], t, .. } = &state;
+    let State { u, v, older, faces, w: [w, next], t, .. } = &state;
     assert!(u.to_vec()?.iter().all(|value| value.is_finite()));
     let digests =
-        [u.digest()?, v.digest()?, w.digest()?, next.digest()?].map(|digest| digest.to_string());
+        [u.digest()?, v.digest()?, older.digest()?, faces.digest()?, w.digest()?, next.digest()?];
+    let digests = digests.map(|digest| digest.to_string());
     Ok((format!("{digests:?} at {} after {trips}", t.get()?), !plan.chains().is_empty()))
 }
 
@@ -361,13 +376,42 @@ fn the_host_and_a_stop_see_their_own_step() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn three_fields_that_rotate_keep_the_last_three_steps() -> Result<()> {
+    let world = on("cpu").chain(2).build()?;
+    for steps in 3..10 {
+        let (mut u, mut old) = rough(&world, [9, 11])?;
+        let mut older = u.zeros_like()?;
+        world.repeat(steps as u64, || {
+            launch(Star2, &mut older, &u);
+            older.swap(&mut old);
+            old.swap(&mut u);
+        })?;
+        for (age, field) in [u, old, older].iter().enumerate() {
+            assert_eq!(field.to_vec()?, heated([9, 11], steps - age)?, "{steps} steps, age {age}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_pass_on_cells_leaves_the_last_faces_alone() -> Result<()> {
+    let grid = on("cpu").chain(2).build()?.grid([2, 2])?;
+    let (u, mut cells) = (grid.field(|_| 1.0)?, grid.zeros()?);
+    let (mut faces, mut other) = (grid.faces(0).field(|_| 7.0)?, grid.faces(0).zeros()?);
+    launch(Star2, &mut other, &faces);
+    grid.part([0..2, 0..2]).launch(Fork2, (&mut cells, &mut faces), &u);
+    assert_eq!(faces.to_vec()?, [0.0, 0.0, 0.5, 0.5, 7.0, 7.0]);
+    Ok(())
+}
+
 /// The plan of 100 steps on fields that are never allocated.
 fn plan_of(
     world: &World,
-    side: usize,
+    shape: [usize; 3],
     step: impl Fn(&mut Field<f64>, &Field<f64>),
 ) -> Result<Plan> {
-    let grid = world.grid([side; 3])?;
+    let grid = world.grid(shape)?;
     let (mut u, mut next) = (grid.scratch(), grid.scratch());
     world.plan(|| {
         world
@@ -382,20 +426,22 @@ fn plan_of(
 fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
     let star = |next: &mut Field<f64>, u: &Field<f64>| launch(Star3, next, u);
     let world = on(devices).chain(1).build()?;
-    let plan = plan_of(&world, 256, star)?;
+    let plan = plan_of(&world, [256; 3], star)?;
     assert!(plan.chains()[0] >= 3, "{plan}");
     assert!(plan.to_string().contains("16 bytes a point, tiles of"), "{plan}");
     assert_eq!((plan.passes(), plan.bytes()), (1, 16 << 24));
-    assert_eq!(plan_of(&world, 64, star)?.chains(), [0; 0]);
-    assert_eq!(plan_of(&on(devices).chain(0).build()?, 256, star)?.chains(), [0; 0]);
-    let plan = plan_of(&on(&[devices; 2].join(",")).chain(3).build()?, 256, star)?;
+    assert_eq!(plan_of(&world, [64; 3], star)?.chains(), [0; 0]);
+    assert_eq!(plan_of(&on(devices).chain(0).build()?, [256; 3], star)?.chains(), [0; 0]);
+    let two = on(&[devices; 2].join(",")).chain(1).build()?;
+    assert_eq!(plan_of(&two, [1024, 4, 1024], star)?.chains(), [0; 0], "deep halos outgrow it");
+    let plan = plan_of(&on(&[devices; 2].join(",")).chain(3).build()?, [256; 3], star)?;
     assert!(plan.to_string().contains(", 3 deep"), "{plan}");
     Ok(())
 }
 
 #[test]
 fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
-    let by_default = plan_of(&on("cpu").build()?, 256, |next, u| launch(Star3, next, u))?;
+    let by_default = plan_of(&on("cpu").build()?, [256; 3], |next, u| launch(Star3, next, u))?;
     assert!(by_default.chains()[0] > 1, "{by_default}");
     chains_are_chosen_where_they_gain("cpu")
 }
@@ -403,14 +449,16 @@ fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn chains_are_chosen_where_they_gain_on_a_gpu() -> Result<()> {
-    let plan = plan_of(&on("gpu0").chain(1).build()?, 256, |next, u| launch(Grind, next, u))?;
+    let plan = plan_of(&on("gpu0").chain(1).build()?, [256; 3], |next, u| launch(Grind, next, u))?;
     assert_eq!(plan.chains(), [0; 0], "{plan}");
     chains_are_chosen_where_they_gain("gpu0")
 }
 
+/// About the bytes of a field on 256².
+const FIELD: u64 = 8 * 260 * 280;
+
 #[test]
 fn an_update_in_place_is_chained_only_if_its_spares_fit() -> Result<()> {
-    const FIELD: u64 = 8 * 260 * 280;
     let run = |builder: Builder| {
         let world = builder.build()?;
         let (mut u, mut flux) = rough(&world, [256, 256])?;
@@ -429,4 +477,42 @@ fn an_update_in_place_is_chained_only_if_its_spares_fit() -> Result<()> {
     assert_eq!(run(on("cpu").chain(4).memory(9 * FIELD / 2))?, (true, digest));
     assert_eq!(run(on("cpu").chain(4).memory(5 * FIELD / 2))?, (false, digest));
     Ok(())
+}
+
+#[test]
+fn chains_need_no_memory_that_separate_passes_would_not() -> Result<()> {
+    let new_field_in_each_trip = |world: &World| {
+        let mut u = world.grid([256; 2])?.zeros()?;
+        let mut flux = u.scratch_like();
+        world.repeat(20, || {
+            flux = u.scratch_like();
+            launch(Flux2, &mut flux, (&u, 0));
+            launch(Drain2, (), (&mut u, &flux, 0));
+        })?;
+        world.sync()
+    };
+    let read_after_spares = |world: &World| {
+        let (mut u, mut v) = rough(world, [256; 2])?;
+        world.repeat(9, || {
+            launch(Drain2, (), (&mut v, &u, 0));
+            u.swap(&mut v);
+        })?;
+        u.scratch_like().to_vec().map(drop)
+    };
+    let thin_halo_in_a_kept_schedule = |world: &World| {
+        let (mut u, mut next) = rough(world, [256; 2])?;
+        let mut others = vec![u.zeros_like()?];
+        for round in 0..4 {
+            if round == 3 {
+                others.extend([u.zeros_like()?, u.zeros_like()?]);
+                u.swap(&mut others[0]);
+            }
+            world.repeat(9, || heat(&mut u, &mut next))?;
+        }
+        world.sync()
+    };
+    let on = |devices, tenths| on(devices).chain(4).memory(tenths * FIELD / 10).build();
+    new_field_in_each_trip(&on("cpu", 35)?)?;
+    read_after_spares(&on("cpu", 45)?)?;
+    thin_halo_in_a_kept_schedule(&on("cpu,cpu", 65)?)
 }

@@ -182,7 +182,16 @@ impl<T: Pod> Field<T> {
     pub(crate) fn settled(&self, call: Call) -> Result<Rc<Storage>> {
         self.runtime().require_value(self.cell().id, call.site);
         self.runtime().settle(call)?;
-        self.cell().stored(self.runtime().machine())
+        self.stored()
+    }
+
+    /// The storage, which a scratch field may get only now. No statement may be waiting.
+    pub(crate) fn stored(&self) -> Result<Rc<Storage>> {
+        let stored = || self.cell().stored(self.runtime().machine());
+        stored().or_else(|_| {
+            self.runtime().make_room();
+            stored()
+        })
     }
 
     /// Has `write` change the storage from the host. All ranks call it together.

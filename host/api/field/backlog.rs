@@ -1,7 +1,6 @@
 //! Holds back the trips of a loop on the host, so that a chain can run from one into the next.
 //!
-//! Equal trips become one recorded loop. Whatever needs a value lets them all run first, so no program
-//! can tell.
+//! Equal trips become one recorded loop. Whatever needs a value lets them all run first.
 
 use std::mem::take;
 
@@ -10,7 +9,7 @@ use crate::backend::comm::{Call, Most};
 use crate::engine::plan::{Key, Loop, Object, Statement, with_zeros};
 use crate::engine::schedule::Depth;
 
-/// The equal trips that run together. No chain is left with a remainder of them.
+/// The equal trips that run together.
 const BATCH: u64 = 5 * Depth::PERIOD;
 /// Unequal trips run once they have this many statements.
 const MOST_UNEQUAL: usize = 256;
@@ -23,6 +22,8 @@ pub(super) struct Backlog {
     trip: Vec<Statement>,
     words: Vec<u64>,
     count: u64,
+    /// The greatest id of a field in any of the trips.
+    youngest: u64,
 }
 
 /// What becomes of some statements. Each verdict is also right where one before it is.
@@ -34,16 +35,21 @@ enum Verdict {
     RunsNow,
 }
 
+fn fields(key: &Key) -> impl Iterator<Item = &Object> {
+    key.objects.iter().filter(|object| object.is_field)
+}
+
 impl Backlog {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    /// Trips that are planned together must not each bring a field of their own. The fields that a
-    /// plain `for` has dropped are in memory anyway.
-    fn verdict_on(&self, key: &Key, is_from_queue: bool) -> Verdict {
-        let is_own = |object: &Object| object.is_private() || object.is_dropped && !is_from_queue;
-        let has_own_field = key.objects.iter().any(|object| object.is_field && is_own(object));
+    /// Trips that are planned together must not each bring a field of their own, since all of
+    /// those would be in memory at once.
+    fn verdict_on(&self, key: &Key) -> Verdict {
+        let is_own =
+            |field: &Object| field.id > self.youngest || field.is_dropped && field.is_unwritten;
+        let has_own_field = fields(key).any(is_own);
         match self.count {
             1.. if self.words == key.words => Verdict::Repeats,
             1 if !has_own_field && self.unequal.len() < MOST_UNEQUAL => Verdict::Joins,
@@ -74,7 +80,7 @@ impl Runtime {
         let mut key = Key::default();
         key.more_follow = true;
         key.spell(trip, Object::is_private);
-        let own = self.queue.backlog.borrow().verdict_on(&key, more_follow);
+        let own = self.queue.backlog.borrow().verdict_on(&key);
         let verdict = self.agree_on(own);
         if verdict == Verdict::RunsNow {
             self.run_backlog(true, false);
@@ -90,8 +96,10 @@ impl Runtime {
         if verdict != Verdict::Joins {
             self.run_backlog(true, verdict == Verdict::Repeats);
         }
-        let unequal = self.queue.backlog.take().into_statements(false);
-        self.queue.backlog.replace(Backlog { unequal, trip, words: key.words, count: 1 });
+        let held = self.queue.backlog.take();
+        let youngest = fields(&key).map(|field| field.id).fold(held.youngest, u64::max);
+        let unequal = held.into_statements(false);
+        self.queue.backlog.replace(Backlog { unequal, trip, words: key.words, count: 1, youngest });
     }
 
     /// Runs all that is held back, ahead of the statements that come `next`.

@@ -223,7 +223,7 @@ impl Runtime {
         record: impl FnOnce() -> Result<Option<Vec<Statement>>>,
     ) -> Result<Option<End>> {
         self.flush();
-        let mut schedule = self.queue.schedules.borrow_mut().find(&words);
+        let mut schedule = self.kept(&words);
         if let Some(statements) = schedule.is_none().then(record).transpose()?.flatten() {
             // No scalar of theirs outlives them.
             self.queue.doubtful.borrow_mut().clear();
@@ -244,8 +244,15 @@ impl Runtime {
         }
     }
 
+    /// The schedule that is kept for these words, if it still fits. A swap may have brought it
+    /// storage with too thin a halo.
+    fn kept(&self, words: &[u64]) -> Option<Rc<Schedule>> {
+        let schedule = self.queue.schedules.borrow_mut().find(words)?;
+        schedule.check_memory(self.machine()).is_ok().then_some(schedule)
+    }
+
     fn schedule(&self, key: &Key, statements: &mut Vec<Statement>) -> Rc<Schedule> {
-        if let Some(schedule) = self.queue.schedules.borrow_mut().find(&key.words) {
+        if let Some(schedule) = self.kept(&key.words) {
             return schedule;
         }
         let recurs = self.queue.schedules.borrow_mut().recurs(key);

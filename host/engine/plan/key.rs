@@ -23,7 +23,7 @@ pub(crate) struct Object {
     /// The references to it that have not been found in the statements.
     other_holders: usize,
     /// Whether no statement has written it yet.
-    is_unwritten: bool,
+    pub is_unwritten: bool,
     /// Whether the program has let go of it.
     pub is_dropped: bool,
     /// Its layout and its type.

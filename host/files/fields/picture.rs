@@ -70,23 +70,22 @@ impl<T: Pod> Field<T> {
         let [_, rows, row] = picks.each_ref().map(Vec::len);
         let dtype = Item::of::<T>().dtype;
         let mut samples = vec![0.0; picks[0].len() * rows * row];
-        let read =
-            self.cell().stored(machine)?.read(machine, partition, &around, |piece, bytes| {
-                let (values, extents) = (bytemuck::cast_slice::<u8, T>(bytes), piece.extents());
-                let inside = |axis: usize| {
-                    let before = |end: i64| picks[axis].partition_point(|&at| at < end);
-                    let numbers = before(piece.lo[axis])..before(piece.hi[axis]);
-                    numbers.map(move |n| (n, picks[axis][n] - piece.lo[axis]))
-                };
-                for ((a, i), (b, j)) in inside(0).flat_map(|a| inside(1).map(move |b| (a, b))) {
-                    for (c, k) in inside(2) {
-                        let value = values[((i * extents[1] + j) * extents[2] + k) as usize];
-                        let value = dtype.decode(bytemuck::bytes_of(&value), false);
-                        samples[(a * rows + b) * row + c] = value.to_float();
-                    }
+        let read = self.stored()?.read(machine, partition, &around, |piece, bytes| {
+            let (values, extents) = (bytemuck::cast_slice::<u8, T>(bytes), piece.extents());
+            let inside = |axis: usize| {
+                let before = |end: i64| picks[axis].partition_point(|&at| at < end);
+                let numbers = before(piece.lo[axis])..before(piece.hi[axis]);
+                numbers.map(move |n| (n, picks[axis][n] - piece.lo[axis]))
+            };
+            for ((a, i), (b, j)) in inside(0).flat_map(|a| inside(1).map(move |b| (a, b))) {
+                for (c, k) in inside(2) {
+                    let value = values[((i * extents[1] + j) * extents[2] + k) as usize];
+                    let value = dtype.decode(bytemuck::bytes_of(&value), false);
+                    samples[(a * rows + b) * row + c] = value.to_float();
                 }
-                Ok(())
-            });
+            }
+            Ok(())
+        });
         machine.comm.agree(call, read)?;
         // All ranks but a sample's owner hold bits that are 0, so adding them as integers gathers.
         machine.comm.all_reduce(call, bytemuck::cast_slice_mut::<f64, Digest>(&mut samples))?;

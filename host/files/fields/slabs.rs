@@ -42,7 +42,7 @@ impl<'a> Values<'a> {
     pub fn of<T: Pod>(field: &'a Field<T>) -> Self {
         let (machine, partition) = (field.runtime().machine(), &field.layout().partition);
         let read = move |within: &Cuboid, visit: &mut Visit| {
-            field.cell().stored(machine)?.read(machine, partition, within, visit)
+            field.stored()?.read(machine, partition, within, visit)
         };
         Self { partition, width: size_of::<T>() as u64, read: Box::new(read) }
     }

@@ -22,7 +22,7 @@ fn mixed<const D: usize>(at: [i64; D], table: &[f64]) -> f64 {
 }
 
 macro_rules! for_dimensions {
-    ($($D:literal: $star:ident $skew:ident $leap:ident $gust:ident $mix:ident $flux:ident $drain:ident $pick:ident;)*) => {$(
+    ($($D:literal: $star:ident $skew:ident $leap:ident $gust:ident $mix:ident $flux:ident $drain:ident $pick:ident $fork:ident;)*) => {$(
         #[kernel]
         pub fn $star(u: Near<f64, $D>) -> f64 {
             u.center() + 0.1 * u.laplacian()
@@ -67,13 +67,18 @@ macro_rules! for_dimensions {
         pub fn $pick(u: Near<f64, $D>, speed: Near<f64, $D>, mask: &u8) -> f64 {
             if *mask == 0 { u.along(0, 1) } else { speed.along(0, 1) }
         }
+
+        #[kernel]
+        pub fn $fork(u: Near<f64, $D>) -> (f64, f64) {
+            (0.9 * u.along($D - 1, 1), 0.5 * u.along(0, -1))
+        }
     )*};
 }
 
 for_dimensions! {
-    1: star_1 skew_1 leap_1 gust_1 mix_1 flux_1 drain_1 pick_1;
-    2: star_2 skew_2 leap_2 gust_2 mix_2 flux_2 drain_2 pick_2;
-    3: star_3 skew_3 leap_3 gust_3 mix_3 flux_3 drain_3 pick_3;
+    1: star_1 skew_1 leap_1 gust_1 mix_1 flux_1 drain_1 pick_1 fork_1;
+    2: star_2 skew_2 leap_2 gust_2 mix_2 flux_2 drain_2 pick_2 fork_2;
+    3: star_3 skew_3 leap_3 gust_3 mix_3 flux_3 drain_3 pick_3 fork_3;
 }
 
 #[kernel]

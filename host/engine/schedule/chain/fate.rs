@@ -3,11 +3,16 @@
 
 use crate::engine::plan::{Access, After, Group, Step};
 
+/// Fates are sought in this many steps, so that a long plan takes no quadratic time.
+const HORIZON: usize = 256;
+
 /// Steps of a plan, and others that are sure to follow them.
 #[derive(Clone, Copy)]
 pub(in crate::engine::schedule) struct Ahead<'a> {
     pub steps: &'a [Step],
     then: &'a [Step],
+    /// Whether the steps may end with any chain among them, as the trips of a loop may.
+    may_end: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +25,16 @@ pub(super) enum Fate {
 
 impl<'a> Ahead<'a> {
     pub fn of(steps: &'a [Step], then: &'a [Step]) -> Self {
-        Self { steps, then }
+        Self { steps, then, may_end: false }
+    }
+
+    /// Some trips of a loop, after any of which only one `trip` is sure to follow.
+    pub(super) fn of_trips(steps: &'a [Step], trip: &'a [Step]) -> Self {
+        Self { steps, then: trip, may_end: true }
     }
 
     pub fn after(self, count: usize) -> Self {
-        Self { steps: &self.steps[count..], ..self }
+        Self { steps: if self.may_end { &[] } else { &self.steps[count..] }, ..self }
     }
 
     /// Those at its start.
@@ -38,7 +48,7 @@ impl<'a> Ahead<'a> {
     /// What happens first to the values that the fields with these ids hold now.
     pub(super) fn fates(self, mut ids: Vec<u64>) -> Vec<Fate> {
         let mut fates = vec![Fate::Unknown; ids.len()];
-        let mut decide = |ids: &[u64], id: u64, fate| {
+        let decide = |fates: &mut [Fate], ids: &[u64], id: u64, fate| {
             let place = ids.iter().position(|&known| known == id);
             if let Some(open) =
                 place.map(|place| &mut fates[place]).filter(|f| **f == Fate::Unknown)
@@ -46,12 +56,12 @@ impl<'a> Ahead<'a> {
                 *open = fate;
             }
         };
-        'steps: for step in self.steps.iter().chain(self.then) {
+        'steps: for step in self.steps.iter().chain(self.then).take(HORIZON) {
             let group = match step {
                 Step::Group(group) => group,
                 Step::Transfer(transfer) => {
-                    decide(&ids, transfer.from.id, Fate::Read);
-                    decide(&ids, transfer.to.id, Fate::Read);
+                    decide(&mut fates, &ids, transfer.from.id, Fate::Read);
+                    decide(&mut fates, &ids, transfer.to.id, Fate::Read);
                     continue;
                 }
                 Step::Watch(_) => continue,
@@ -61,11 +71,11 @@ impl<'a> Ahead<'a> {
                 let whole = used.field.partition.whole();
                 let is_covered = group.domain().is_some_and(|domain| domain.cuboid == whole);
                 let is_overwritten = is_covered && !used.loaded && !used.wide;
-                decide(
-                    &ids,
-                    used.field.id,
-                    if is_overwritten { Fate::Overwritten } else { Fate::Read },
-                );
+                let fate = if is_overwritten { Fate::Overwritten } else { Fate::Read };
+                decide(&mut fates, &ids, used.field.id, fate);
+            }
+            if !fates.contains(&Fate::Unknown) {
+                break;
             }
             for after in &group.tail {
                 match after {

@@ -14,7 +14,7 @@ use crate::engine::plan::{self, Fusion, Operand, Pass, Statement};
 use crate::engine::schedule::fill::Fill;
 use crate::engine::schedule::lower::{Lowered, Source};
 use crate::engine::schedule::{Stage, Step, steps_of};
-use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, Partition, Slot};
+use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, Partition, Slot, Storage};
 
 /// Where the results go, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +29,8 @@ pub(super) struct Outlook {
     /// Of the time of its passes, on the kind of device that gains least.
     pub share: f64,
     pub ending: Ending,
+    /// The memory of a field with its deepest halo, over that with the usual one.
+    pub growth: f64,
     pub tile: [u32; 2],
 }
 
@@ -147,7 +149,11 @@ impl Draft {
             Home::Spare => Ending::Spares,
             Home::Nowhere | Home::With(_) => Ending::Own,
         });
-        let mut outlook = Outlook { share: 0.0, ending: endings.max()?, tile: [0; 2] };
+        let partition = &self.partitions[0];
+        let deepest = halos(&closed.chain, partition).map(|(_, width)| width).fold(1, i64::max);
+        let points = |pad| Storage::bytes(partition, 1, pad).into_iter().sum::<u64>() as f64;
+        let growth = points(deepest) / points(1);
+        let mut outlook = Outlook { share: 0.0, ending: endings.max()?, growth, tile: [0; 2] };
         for is_gpu in [false, true] {
             let shards =
                 (0..machine.shards.len()).filter(|&n| machine.shards[n].is_gpu() == is_gpu);

@@ -27,6 +27,8 @@ use crate::engine::store::Machine;
 const LENGTHS: [usize; 6] = [2, 3, 4, 6, 8, 12];
 /// The most that a chain may be thought to take of its passes' time.
 const WORTHWHILE: f64 = 0.85;
+/// The most that a chain's deeper halos may multiply the memory of a field by.
+const MOST_GROWTH: f64 = 1.15;
 /// On a smaller shard the fields stay in the caches anyway.
 const FEWEST_POINTS: u64 = 1 << 21;
 /// Outside loops, a chain gets new memory only if this many passes are left to gain from it.
@@ -43,7 +45,7 @@ pub(crate) enum Depth {
 }
 
 impl Depth {
-    /// A count of trips that leaves no chain a remainder.
+    /// A count of trips that leaves no remainder to a chain of one of the [`LENGTHS`].
     pub const PERIOD: u64 = 24;
     pub const MOST: usize = 12;
 
@@ -168,6 +170,7 @@ impl<'a> Chainer<'a> {
         let rank = |outlook: &Outlook| (outlook.ending > Ending::Own, outlook.share);
         self.depth != Depth::Best
             || longer.share <= WORTHWHILE
+                && longer.growth <= MOST_GROWTH
                 && (may_allocate || longer.ending != Ending::NewSpares)
                 && best.is_none_or(|best| rank(longer) < rank(best))
     }
@@ -192,7 +195,7 @@ impl<'a> Chainer<'a> {
         };
         let followed = the_loop.count.checked_sub(u64::from(!the_loop.goes_on))?;
         let many = trips(followed.min(Depth::MOST as u64) as usize);
-        let ahead = Ahead::of(&many, body.steps);
+        let ahead = Ahead::of_trips(&many, body.steps);
         let each = body.steps.len();
         let is_tried = |len: usize, passes: usize| match self.depth {
             Depth::Forced(most) => len.is_multiple_of(each) && passes <= most,

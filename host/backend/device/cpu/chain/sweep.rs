@@ -225,20 +225,24 @@ impl<'a> Sweep<'a> {
 
     unsafe fn pass(&mut self, tied: usize, station: Station, plane: i32) {
         let fields = &self.tied[tied].kernels.fields;
-        let Some(result) = fields.iter().find_map(|field| field.after) else { return };
-        let [planes, patch @ ..] = self.region(result, station, 0);
-        if !holds(planes, plane) {
-            return;
-        }
-        let corner = [plane, patch[0][0], patch[1][0]];
-        // SAFETY: the caller's promise.
-        unsafe {
-            for (before, after) in fields.iter().filter_map(|field| field.before.zip(field.after)) {
-                if !self.rings.share_a_ring(before, after) {
-                    self.copy((before, corner), (after, corner), patch.map(len));
-                }
+        let patch_of = |sweep: &Self, value| {
+            let [planes, patch @ ..] = sweep.region(value, station, 0);
+            holds(planes, plane).then_some(patch)
+        };
+        // Results on faces have more points than those on cells, and the kernels' lie within all.
+        for (before, after) in fields.iter().filter_map(|field| field.before.zip(field.after)) {
+            if let Some(patch) = patch_of(self, after)
+                && !self.rings.share_a_ring(before, after)
+            {
+                let corner = [plane, patch[0][0], patch[1][0]];
+                // SAFETY: the caller's promise.
+                unsafe { self.copy((before, corner), (after, corner), patch.map(len)) };
             }
-            self.kernels(tied, plane, patch, true);
+        }
+        let result = fields.iter().find_map(|field| field.after);
+        if let Some(patch) = result.and_then(|result| patch_of(self, result)) {
+            // SAFETY: as above.
+            unsafe { self.kernels(tied, plane, patch, true) };
         }
     }
 
