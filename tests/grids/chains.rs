@@ -405,6 +405,24 @@ fn a_pass_on_cells_leaves_the_last_faces_alone() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn trips_that_begin_with_scalar_arithmetic_join() -> Result<()> {
+    let run = |passes| {
+        let world = on("cpu").chain(passes).build()?;
+        let ((mut u, mut next), mut t) = (rough(&world, [9, 11])?, world.scalar(0.0));
+        let mut step = || {
+            t += 1.0;
+            launch(Skew2, &mut next, (&u, &(&t * 0.01)));
+            u.swap(&mut next);
+        };
+        let plan = world.plan(|| world.repeat(13, &mut step).map(drop))?;
+        world.repeat(13, &mut step)?;
+        Result::Ok((plan.chains().first().copied(), u.digest()?, t.get()?))
+    };
+    assert_eq!(run(4)?, (Some(4), run(0)?.1, 13.0));
+    Ok(())
+}
+
 /// The plan of 100 steps on fields that are never allocated.
 fn plan_of(
     world: &World,
@@ -443,6 +461,15 @@ fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
 fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
     let by_default = plan_of(&on("cpu").build()?, [256; 3], |next, u| launch(Star3, next, u))?;
     assert!(by_default.chains()[0] > 1, "{by_default}");
+    let world = on("cpu").build()?;
+    let chains_on = |shape: [usize; 2]| {
+        let grid = world.grid(shape)?;
+        let (mut u, mut next) = (grid.scratch(), grid.scratch());
+        let plan = world.plan(|| world.repeat(100, || heat(&mut u, &mut next)).map(drop))?;
+        Result::Ok(plan.chains().len())
+    };
+    assert_eq!(chains_on([200_000, 16])?, 0, "short rows cost more than their memory");
+    assert!(chains_on([16, 200_000])? > 0);
     chains_are_chosen_where_they_gain("cpu")
 }
 

@@ -202,7 +202,9 @@ impl Builder {
         fill(&mut self.fuse, "FUSE", "0 or 1", |text| {
             ["0", "1"].contains(&text).then(|| text == "1")
         })?;
-        fill(&mut self.chain, "CHAIN", "0, 1 or a count of passes", |text| text.parse().ok())?;
+        fill(&mut self.chain, "CHAIN", &format!("a number from 0 to {}", Depth::MOST), |text| {
+            text.parse().ok().filter(|&passes| passes <= Depth::MOST)
+        })?;
         fill(&mut self.threads, "THREADS", "a count", |text| text.parse().ok())?;
         let names = Transport::ALL.map(|transport| transport.to_string()).join(", ");
         fill(&mut self.transport, "TRANSPORT", &format!("one of {names}"), |text| {

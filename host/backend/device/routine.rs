@@ -306,7 +306,9 @@ impl Routine {
                 names.push(name);
             }
         }
-        if names.is_empty() { "scalars".into() } else { names.join("+") }
+        let name = if names.is_empty() { "scalars".into() } else { names.join("+") };
+        let passes = self.chain.as_ref().map(|chain| chain.passes().count());
+        passes.map_or(name.clone(), |passes| format!("{name} (chain of {passes})"))
     }
 }
 

@@ -112,10 +112,7 @@ impl<'a> Chainer<'a> {
         let groups = || ahead.groups().take(Depth::MOST);
         let mut passes = groups().flat_map(|group| &group.passes);
         let first = groups().next()?;
-        if first.passes.is_empty()
-            || !first.passes.iter().all(link::admits)
-            || !passes.any(|pass| self.depth.suits(pass))
-        {
+        if !first.passes.iter().all(link::admits) || !passes.any(|pass| self.depth.suits(pass)) {
             return None;
         }
         let left =
@@ -145,7 +142,7 @@ impl<'a> Chainer<'a> {
         may_allocate: bool,
         is_tried: impl Fn(usize, usize) -> bool,
     ) -> Option<Choice> {
-        let mut draft = Draft::new(ahead.groups().next()?, self.machine)?;
+        let mut draft = Draft::new(ahead.groups().find(|it| !it.passes.is_empty())?, self.machine)?;
         let mut best: Option<Choice> = None;
         for (len, group) in (1..).zip(ahead.groups()) {
             if draft.add(group).is_none() || draft.passes() > Depth::MOST {

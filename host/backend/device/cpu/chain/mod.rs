@@ -22,17 +22,18 @@ use link::Tied;
 use rings::Rings;
 use sweep::Sweep;
 
-/// The bytes of all rings, which are about a core's share of the caches. A wider rim costs more than
-/// reads from the third cache do.
-const IN_CACHE: usize = 3 << 20;
-/// The same for kernels that compute for so long that only the rims matter.
-const ROOMY: usize = 16 << 20;
+/// The bytes of all rings: about a core's second cache, and more for kernels that compute for so long
+/// that only the rims matter.
+const BUDGETS: [usize; 2] = [1400 << 10, 16 << 20];
 /// What one core moves in a nanosecond, from memory and from its cache.
 const MEMORY_BYTES: f64 = 14.0;
 const CACHE_BYTES: f64 = 140.0;
 /// The nanoseconds that a kernel is thought to take for a point, besides its reads.
 const CALL: f64 = 0.05;
-/// A chain that takes this many times as long as its passes would for their memory is bound by
+/// Those for starting a pass on a row, and a link with its walls on a plane.
+const ROW: f64 = 40.0;
+const PLANE: f64 = 160.0;
+/// A chain that takes this many times as long as its passes would for their memory may be bound by
 /// something else.
 const SLOW: f64 = 2.5;
 
@@ -53,21 +54,25 @@ fn time_in_cache(kernels: &Kernels, chain: &Chain) -> f64 {
     kernels.share(chain) * (CALL * calls.len() as f64 + bytes.sum::<f64>() / CACHE_BYTES)
 }
 
-fn time_apart(chain: &Chain) -> f64 {
-    chain
-        .passes()
-        .map(|pass| (pass.bytes(chain) / MEMORY_BYTES).max(time_in_cache(pass, chain)))
-        .sum()
+fn time_apart(chain: &Chain, row: u32) -> f64 {
+    let time = |pass: &Kernels| {
+        let starts = pass.share(chain) * ROW / f64::from(row);
+        (pass.bytes(chain) / MEMORY_BYTES).max(time_in_cache(pass, chain)) + starts
+    };
+    chain.passes().map(time).sum()
 }
 
 pub(in crate::backend::device) fn forecast(chain: &Chain, extents: [u32; 3]) -> Forecast {
-    let rings = Rings::new(chain, extents, IN_CACHE);
+    let rings = Rings::new(chain, extents, BUDGETS[0]);
     let [loads, stores] = [&chain.loads, &chain.stores].map(|ports| chain.bytes_of(ports));
-    let computing = chain.passes().map(|pass| time_in_cache(pass, chain)).sum::<f64>();
+    let tile = rings.tile.map(|extent| extent as u32);
+    let starts = (ROW + PLANE / f64::from(tile[0])) / f64::from(tile[1]);
+    let time = |pass: &Kernels| time_in_cache(pass, chain) + pass.share(chain) * starts;
+    let computing = chain.passes().map(time).sum::<f64>();
     // The first link has the whole rim, and the last none. Little of the wait for memory is hidden.
     let chained =
         computing * (1.0 + rings.waste) / 2.0 + (loads * rings.waste + stores) / MEMORY_BYTES;
-    Forecast { chained, apart: time_apart(chain), tile: rings.tile.map(|extent| extent as u32) }
+    Forecast { chained, apart: time_apart(chain, extents[2]), tile }
 }
 
 /// Runs a launch of a chain, whose words must be valid for a box with these extents.
@@ -78,9 +83,12 @@ pub(super) unsafe fn run(
     extents: [u32; 3],
 ) -> Result<()> {
     // Nothing tells beforehand how long a kernel computes. The tiles' size changes no result.
-    let budget = launch.compiled.get_or_init(|| Box::new(Cell::new(IN_CACHE)));
-    let budget: &Cell<usize> = budget.downcast_ref().expect("a launch stays with one device");
-    let rings = Rings::new(chain, extents, budget.get());
+    let first_guess = || Cell::new([0.0, SLOW * time_apart(chain, extents[2])]);
+    let times = launch.compiled.get_or_init(|| Box::new(first_guess()));
+    let times: &Cell<[f64; 2]> = times.downcast_ref().expect("a launch stays with one device");
+    let [tight, roomy] = times.get();
+    let is_roomy = roomy < tight;
+    let rings = Rings::new(chain, extents, BUDGETS[usize::from(is_roomy)]);
     let offsets = launch.routine.offsets();
     let given = Vec::from_iter(offsets.windows(2).map(|ends| &launch.words[ends[0]..ends[1]]));
     let origin = [0, 1, 2].map(|axis| given[axis][0] as i32);
@@ -114,8 +122,8 @@ pub(super) unsafe fn run(
     });
     let points = extents.map(f64::from).into_iter().product::<f64>();
     let each = start.elapsed().as_secs_f64() * 1e9 * threads as f64 / points;
-    let is_slow = each > SLOW * time_apart(chain);
-    budget.set(if is_slow { ROOMY } else { IN_CACHE });
+    // The tight rings get another try now and then, since a first run also pays for new pages.
+    times.set(if is_roomy { [0.95 * tight, each] } else { [each, roomy] });
     failure.into_inner().expect("assigning does not panic")
 }
 

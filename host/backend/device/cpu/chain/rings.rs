@@ -7,7 +7,7 @@ use crate::backend::device::chain::{Chain, Front, Link, Need};
 /// The points of a row in a ring start on a multiple of this many.
 const LANES: usize = 16;
 /// Starting a kernel on a row costs about as much as this many points.
-const ROW_COST: f64 = 32.0;
+const ROW_COST: f64 = 64.0;
 /// Longer rows gain nothing more.
 const LONGEST_ROW: usize = 2048;
 
