@@ -16,7 +16,7 @@ use rayon::ThreadPool;
 use super::recipe::{Recipe, with_scratch};
 use super::{catch_panic, memory};
 use crate::backend::device::Launch;
-use crate::backend::device::chain::{Chain, Forecast, Kernels, Region};
+use crate::backend::device::chain::{Chain, Forecast, Kernels, Link, Region};
 use crate::error::Result;
 use link::Tied;
 use rings::Rings;
@@ -33,6 +33,8 @@ const CALL: f64 = 0.05;
 /// Those for starting a pass on a row, and a link with its walls on a plane.
 const ROW: f64 = 40.0;
 const PLANE: f64 = 160.0;
+/// Those for filling a row's halo from its mirror image, which a pass apart does in memory.
+const MIRROR: f64 = 120.0;
 /// A chain that takes this many times as long as its passes would for their memory may be bound by
 /// something else.
 const SLOW: f64 = 2.5;
@@ -59,7 +61,12 @@ fn time_apart(chain: &Chain, row: u32) -> f64 {
         let starts = pass.share(chain) * ROW / f64::from(row);
         (pass.bytes(chain) / MEMORY_BYTES).max(time_in_cache(pass, chain)) + starts
     };
-    chain.passes().map(time).sum()
+    chain.passes().map(time).sum::<f64>() + mirrors(chain) * MIRROR / f64::from(row)
+}
+
+fn mirrors(chain: &Chain) -> f64 {
+    chain.links.iter().filter(|link| matches!(link, Link::Fill(fill) if fill.mirrors)).count()
+        as f64
 }
 
 pub(in crate::backend::device) fn forecast(chain: &Chain, extents: [u32; 3]) -> Forecast {
@@ -68,7 +75,8 @@ pub(in crate::backend::device) fn forecast(chain: &Chain, extents: [u32; 3]) -> 
     let tile = rings.tile.map(|extent| extent as u32);
     let starts = (ROW + PLANE / f64::from(tile[0])) / f64::from(tile[1]);
     let time = |pass: &Kernels| time_in_cache(pass, chain) + pass.share(chain) * starts;
-    let computing = chain.passes().map(time).sum::<f64>();
+    let mirroring = mirrors(chain) * PLANE / (f64::from(tile[0]) * f64::from(tile[1]));
+    let computing = chain.passes().map(time).sum::<f64>() + mirroring;
     // The first link has the whole rim, and the last none. Little of the wait for memory is hidden.
     let chained =
         computing * (1.0 + rings.waste) / 2.0 + (loads * rings.waste + stores) / MEMORY_BYTES;
