@@ -443,15 +443,15 @@ fn plan_of(
 
 fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
     let star = |next: &mut Field<f64>, u: &Field<f64>| launch(Star3, next, u);
-    let world = on(devices).chain(1).build()?;
+    let world = on(devices).build()?;
     let plan = plan_of(&world, [256; 3], star)?;
     assert!(plan.chains()[0] >= 3, "{plan}");
     assert!(plan.to_string().contains("16 bytes a point, tiles of"), "{plan}");
     assert_eq!((plan.passes(), plan.bytes()), (1, 16 << 24));
     assert_eq!(plan_of(&world, [64; 3], star)?.chains(), [0; 0]);
     assert_eq!(plan_of(&on(devices).chain(0).build()?, [256; 3], star)?.chains(), [0; 0]);
-    let two = on(&[devices; 2].join(",")).chain(1).build()?;
-    assert_eq!(plan_of(&two, [1024, 4, 1024], star)?.chains(), [0; 0], "deep halos outgrow it");
+    let two = on(&[devices; 2].join(",")).build()?;
+    assert_eq!(plan_of(&two, [4096, 4, 2048], star)?.chains(), [0; 0], "deep halos outgrow it");
     let plan = plan_of(&on(&[devices; 2].join(",")).chain(3).build()?, [256; 3], star)?;
     assert!(plan.to_string().contains(", 3 deep"), "{plan}");
     Ok(())
@@ -459,8 +459,6 @@ fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
 
 #[test]
 fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
-    let by_default = plan_of(&on("cpu").build()?, [256; 3], |next, u| launch(Star3, next, u))?;
-    assert!(by_default.chains()[0] > 1, "{by_default}");
     let world = on("cpu").build()?;
     let chains_on = |shape: [usize; 2]| {
         let grid = world.grid(shape)?;
@@ -476,7 +474,7 @@ fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU"]
 fn chains_are_chosen_where_they_gain_on_a_gpu() -> Result<()> {
-    let plan = plan_of(&on("gpu0").chain(1).build()?, [256; 3], |next, u| launch(Grind, next, u))?;
+    let plan = plan_of(&on("gpu0").build()?, [256; 3], |next, u| launch(Grind, next, u))?;
     assert_eq!(plan.chains(), [0; 0], "{plan}");
     chains_are_chosen_where_they_gain("gpu0")
 }

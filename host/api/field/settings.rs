@@ -60,9 +60,8 @@ impl Builder {
         Self { fuse: Some(fuse), ..self }
     }
 
-    /// How many stencil passes become one chain (`KERNWEAVE_CHAIN`): none for 0, the default with
-    /// a GPU, and as many as gain most for 1, the default without. From 2 to 12 it is up to that many,
-    /// whether they gain or not.
+    /// How many stencil passes become one chain (`KERNWEAVE_CHAIN`): none for 0, and for 1, the
+    /// default, as many as gain most. From 2 to 12 it is up to that many, whether they gain or not.
     pub fn chain(self, passes: usize) -> Self {
         Self { chain: Some(passes), ..self }
     }
@@ -139,9 +138,7 @@ impl Builder {
         let split = split.map(|weights| whole_weights(&weights, machine.shards.len()));
         let split = machine.comm.agree(call, split.transpose())?;
         let fuse = self.fuse.unwrap_or(true);
-        // No GPU has yet confirmed the model that would choose its chains.
-        let has_gpu = machine.shards.iter().any(|shard| shard.is_gpu());
-        let chain = self.chain.unwrap_or(usize::from(!has_gpu));
+        let chain = self.chain.unwrap_or(1);
         let all =
             machine.comm.all_gather(call, &(fuse, chain, split.clone(), self.wishes.switches()))?;
         if let Some(rank) = all.iter().position(|theirs| *theirs != all[0]) {
@@ -157,7 +154,7 @@ impl Builder {
         };
         let depth = match (fusion, chain) {
             (Fusion::Off | Fusion::Checked, _) | (_, 0) => Depth::Off,
-            (_, 1) => Depth::Best,
+            (_, 1) => Depth::best_on(&machine),
             (_, passes) => Depth::Forced(passes),
         };
         let rules = Rules { fusion, depth, split, site: call.site, is_local: false };

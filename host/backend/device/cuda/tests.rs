@@ -6,7 +6,7 @@ use std::process::Command;
 use std::rc::Rc;
 
 use crate::backend::device::ptx::{Target, Variant, module};
-use crate::backend::device::{Cpu, Device, Gate, Identity, Launch, Space};
+use crate::backend::device::{Cpu, Device, Gate, Identity, Launch, Space, Usage};
 use crate::cli::systems::builtin::Builtin;
 use crate::{
     BiCgStab, Cg, Error, Float, Format, Gmres, Jacobi, Matrix, Method, Result, Solver, World,
@@ -71,7 +71,16 @@ impl Device for Dry {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let (text, name) = module(&launch.routine, &Variant::of(launch), TARGET.get())?;
+        let mut variant = Variant::of(launch);
+        let (mut text, name) = module(&launch.routine, &variant, TARGET.get())?;
+        // A forced chain may have to take the way out that a card has for spills.
+        while CHAIN.get() > 1
+            && launch.routine.chain.is_some()
+            && let Some(roomier) = variant.roomier(&launch.routine, usage_in(&ptxas(&text)))
+        {
+            variant = roomier;
+            text = module(&launch.routine, &variant, TARGET.get())?.0;
+        }
         // A launch may start before the one before it has written its fields.
         let has_matrix = launch.routine.vars.contains(&crate::backend::device::Var::Format);
         assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
@@ -83,6 +92,29 @@ impl Device for Dry {
     unsafe fn open(&self, _: Gate) {}
 }
 
+/// Assembles a module, and returns the report.
+fn ptxas(text: &str) -> String {
+    let (folder, ptxas) = (tempfile::tempdir().unwrap(), std::env::var_os("KERNWEAVE_PTXAS"));
+    let source = folder.path().join("entry.ptx");
+    std::fs::write(&source, text).unwrap();
+    let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
+    command.args(["-arch=sm_90", "-v", "-o"]).args([&folder.path().join("entry.cubin"), &source]);
+    let output = command.output().expect("ptxas is on the PATH or in KERNWEAVE_PTXAS");
+    let report = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{report}");
+    report
+}
+
+fn usage_in(report: &str) -> Usage {
+    let number_before = |words: &str| {
+        let (before, _) = report.split_once(words).unwrap();
+        before.split_whitespace().next_back().unwrap().parse().unwrap()
+    };
+    let (registers, spilled_bytes) =
+        (number_before("registers"), number_before("bytes spill stores"));
+    Usage { registers, spilled_bytes, local_bytes: 0, threads: 0 }
+}
+
 /// Assembles all that `program` launches, and fails on a spill or a stack frame.
 fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     let devices = vec![format!("gpu{ORDINAL}"); SHARDS.get()].join(",");
@@ -90,19 +122,12 @@ fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     if let Err(error) = program(&world).and_then(|()| world.sync()) {
         assert!(error.to_string().contains(ENOUGH), "{error}");
     }
-    let (modules, folder) = (MODULES.take(), tempfile::tempdir().unwrap());
+    let modules = MODULES.take();
     assert!(modules.len() >= at_least, "{} entries", modules.len());
-    let (source, ptxas) = (folder.path().join("entry.ptx"), std::env::var_os("KERNWEAVE_PTXAS"));
     for (text, name) in modules {
-        std::fs::write(&source, &text).unwrap();
-        let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
-        command
-            .args(["-arch=sm_90", "-v", "-o"])
-            .args([&folder.path().join("entry.cubin"), &source]);
-        let output = command.output().expect("ptxas is on the PATH or in KERNWEAVE_PTXAS");
-        let report = String::from_utf8_lossy(&output.stderr);
+        let report = ptxas(&text);
         let mut frames = report.lines().filter(|line| line.contains("stack frame")).peekable();
-        assert!(output.status.success() && frames.peek().is_some(), "{name}: {report}");
+        assert!(frames.peek().is_some(), "{name}: {report}");
         let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         assert!(frames.all(|line| line.trim() == clean), "{name}: {report}");
         println!("{name}: {}", report.lines().find(|line| line.contains("registers")).unwrap());
@@ -232,9 +257,9 @@ fn models_assemble_without_spills() {
 fn chains_assemble_without_spills() {
     use crate::cli::models::{Equation, Model, Start, Walls};
     assemble(6, |world| {
-        Model::<f64>::new(world, Equation::Heat, &[200; 3], Walls::Zero, Start::Bump)?.run(13)?;
+        Model::<f64>::new(world, Equation::Heat, &[256; 3], Walls::Zero, Start::Bump)?.run(13)?;
         Model::<f32>::new(world, Equation::Wave, &[4096; 2], Walls::Zero, Start::Bump)?.run(13)?;
-        Model::<f64>::new(world, Equation::Advect, &[200; 3], Walls::Periodic, Start::Bump)?.run(2)
+        Model::<f64>::new(world, Equation::Advect, &[256; 3], Walls::Periodic, Start::Bump)?.run(2)
     });
     CHAIN.set(3);
     assemble(3, |world| {

@@ -56,8 +56,8 @@ impl Variant {
             extents.into_iter().map(u64::from).product::<u64>() >= LARGE
         });
         if let (Some(chain), Shape::Points(extents)) = (&routine.chain, launch.shape) {
-            let (tile, blocks) = chain::choose(chain, extents);
-            return Self::of_chain(tile, blocks, immediates(launch, true));
+            let choice = chain::choose(chain, extents).expect("the chain has had a forecast");
+            return Self::of_chain(choice.tile, choice.blocks, immediates(launch, true));
         }
         let walk = match launch.shape {
             _ if routine.calls.is_empty() => Walk::Alone,

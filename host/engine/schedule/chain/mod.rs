@@ -31,6 +31,8 @@ const WORTHWHILE: f64 = 0.85;
 const MOST_GROWTH: f64 = 1.15;
 /// On a smaller shard the fields stay in the caches anyway.
 const FEWEST_POINTS: u64 = 1 << 21;
+/// Below this a GPU runs a pass sooner than the host can plan its share of a chain.
+const FEWEST_ON_A_GPU: u64 = 1 << 24;
 /// Outside loops, a chain gets new memory only if this many passes are left to gain from it.
 const WORTH_MEMORY: usize = 8;
 
@@ -38,8 +40,8 @@ const WORTH_MEMORY: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Depth {
     Off,
-    /// As many as gain most.
-    Best,
+    /// As many as gain most, on shards of at least this many points.
+    Best(u64),
     /// As many as can up to this, whether they gain or not.
     Forced(usize),
 }
@@ -49,16 +51,25 @@ impl Depth {
     pub const PERIOD: u64 = 24;
     pub const MOST: usize = 12;
 
+    pub fn best_on(machine: &Machine) -> Self {
+        let has_gpu = machine.shards.iter().any(|shard| shard.is_gpu());
+        Self::Best(if has_gpu { FEWEST_ON_A_GPU } else { FEWEST_POINTS })
+    }
+
+    fn is_best(self) -> bool {
+        matches!(self, Self::Best(_))
+    }
+
     /// Whether a pass is a stencil for whose sake a chain would be tried.
     fn suits(self, pass: &plan::Pass) -> bool {
-        let is_large = |domain: &plan::Domain| {
-            let partition = &domain.partition;
-            partition.whole().points() >= FEWEST_POINTS * partition.owners.len() as u64
+        let is_large = |plan::Domain { partition, .. }: &plan::Domain| match self {
+            Self::Off => false,
+            Self::Best(fewest) => {
+                partition.whole().points() >= fewest * partition.owners.len() as u64
+            }
+            Self::Forced(_) => true,
         };
-        self != Self::Off
-            && pass.domain.as_ref().is_some_and(|domain| self != Self::Best || is_large(domain))
-            && link::is_stencil(pass)
-            && link::admits(pass)
+        pass.domain.as_ref().is_some_and(is_large) && link::is_stencil(pass) && link::admits(pass)
     }
 
     /// Whether some statements have such a stencil, and no pass that a chain could not take.
@@ -165,7 +176,7 @@ impl<'a> Chainer<'a> {
 
     fn prefers(&self, longer: &Outlook, best: Option<&Outlook>, may_allocate: bool) -> bool {
         let rank = |outlook: &Outlook| (outlook.ending > Ending::Own, outlook.share);
-        self.depth != Depth::Best
+        !self.depth.is_best()
             || longer.share <= WORTHWHILE
                 && longer.growth <= MOST_GROWTH
                 && (may_allocate || longer.ending != Ending::NewSpares)
@@ -217,7 +228,7 @@ impl<'a> Chainer<'a> {
 
     /// Whether a chain of whole trips gains more than one that starts a trip and ends within it.
     fn is_best_whole(&self, whole: &Choice, body: &[plan::Step]) -> bool {
-        let part = (self.depth == Depth::Best).then(|| self.choose_in(Ahead::of(body, body), true));
+        let part = self.depth.is_best().then(|| self.choose_in(Ahead::of(body, body), true));
         part.flatten().is_none_or(|part| {
             let gain = (1.0 - part.outlook.share) * (body.len() / part.len * part.len) as f64;
             gain <= (1.0 - whole.outlook.share) * body.len() as f64

@@ -1,6 +1,10 @@
 //! Chooses the tile of a block by a model of one processor, in its clock cycles.
 //!
-//! The figures are an H100's, and those of the registers are fitted to ptxas. They decide only the speed.
+//! The rates are an H100's. The rest is fitted to ptxas and to an H200. They decide only the speed.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
 
 use super::keep::{Keep, bytes_on_chip};
 use super::reads::Scan;
@@ -23,6 +27,8 @@ const PROCESSORS: u32 = 132;
 const RESERVED: u32 = 1024;
 /// The instructions of one trip of the loop, beyond which it outgrows the cache for code.
 const MOST_CODE: f64 = 6000.0;
+/// The choices that are remembered.
+const MOST_KNOWN: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tile {
@@ -183,8 +189,11 @@ impl<'a> Model<'a> {
                 results.map(|value| self.chain.values[value].width.size.div_ceil(4) as u32);
             values.map(words).sum::<u32>().min(64) + (rows + 1) * results.sum::<u32>()
         });
+        let ports = self.chain.loads.iter().chain(&self.chain.stores).map(|port| words(port.value));
         // Each row has its places, its tests for walls, and neighbours that are loaded early.
-        14 + rows * (7 + windows.sum::<u32>()) + working.max().unwrap_or(0)
+        let each_row = 3 + 2 * ports.clone().max().unwrap_or(1) + windows.sum::<u32>();
+        let further_ports = ports.skip(2).map(|words| 4 + 2 * words).sum::<u32>();
+        14 + rows * each_row + further_ports + working.max().unwrap_or(0)
     }
 
     fn tile(&self, extents: [u32; 2], rows: u32) -> Tile {
@@ -238,8 +247,8 @@ impl<'a> Model<'a> {
         // Too few points in flight cannot cover the way to memory.
         let in_flight = f64::from(blocks * threads) * rows * loads * f64::from(self.ahead);
         let starved = (16384.0 / in_flight.max(1.0)).clamp(1.0, 4.0)
-            * (512.0 / f64::from(blocks * threads)).max(1.0).sqrt();
-        Some((blocks, time * starved))
+            * (512.0 / f64::from(blocks * threads)).max(1.0);
+        Some((blocks, time * starved.sqrt()))
     }
 
     /// The best tile, with its blocks and its time.
@@ -261,14 +270,31 @@ impl<'a> Model<'a> {
     }
 }
 
-/// The tile for a chain on a box, and the blocks that a processor is to hold.
-pub(in crate::backend::device::ptx) fn choose(chain: &Chain, extents: [u32; 3]) -> (Tile, u32) {
-    let best = Model::new(chain, extents).and_then(|model| model.best());
-    best.map(|(tile, blocks, _)| (tile, blocks)).expect("the chain has had a forecast")
+/// The best tile for a chain on a box, with the blocks that a processor is to hold. None if none fits.
+pub(in crate::backend::device::ptx) fn choose(chain: &Chain, extents: [u32; 3]) -> Option<Choice> {
+    type Known = FxHashMap<(Chain, [u32; 3]), Option<Choice>>;
+    // The search takes longer than a pass, and trips with new constants are planned again and again.
+    thread_local!(static KNOWN: RefCell<Known> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        if known.len() == MOST_KNOWN {
+            known.clear();
+        }
+        *known.entry((chain.clone(), extents)).or_insert_with(|| {
+            let model = Model::new(chain, extents)?;
+            let (tile, blocks, chained) = model.best()?;
+            let forecast = Forecast { chained, apart: model.apart(), tile: tile.yields() };
+            Some(Choice { tile, blocks, forecast })
+        })
+    })
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::backend::device::ptx) struct Choice {
+    pub tile: Tile,
+    pub blocks: u32,
+    forecast: Forecast,
 }
 
 pub(crate) fn forecast(chain: &Chain, extents: [u32; 3]) -> Option<Forecast> {
-    let model = Model::new(chain, extents)?;
-    let (tile, _, chained) = model.best()?;
-    Some(Forecast { chained, apart: model.apart(), tile: tile.yields() })
+    choose(chain, extents).map(|choice| choice.forecast)
 }
