@@ -53,10 +53,10 @@ impl Schedules {
 
     /// Keeps the `schedule` of the statements that are spelt in `of`, for whoever brings `words`.
     pub fn keep(&mut self, words: Vec<u64>, of: &Key, schedule: Rc<Schedule>) -> Evicted {
-        let large = || of.objects.iter().filter(|object| object.is_large);
-        let holds: Vec<_> =
-            large().filter(|object| !object.is_private()).map(|object| object.id).collect();
-        let has_scratch = large().any(|object| object.is_field && object.is_private());
+        let held = of.objects.iter().filter(|object| object.is_large && !object.is_private());
+        let holds = Vec::from_iter(held.map(|object| object.id));
+        // One that never leaves its pass takes no memory.
+        let has_scratch = schedule.rooms.iter().any(|room| of.is_private(room.field.id));
         self.held.extend(&holds);
         self.kept.push(Kept { words, schedule, holds, has_scratch });
         let surplus = self.kept.len().saturating_sub(MOST_KEPT);

@@ -280,6 +280,25 @@ fn chains_assemble_without_spills() {
 }
 
 #[test]
+fn fluxes_that_are_bound_by_their_arithmetic_get_no_chain() -> Result<()> {
+    let world = World::builder().devices(format!("gpu{ORDINAL}")).build()?;
+    let grid = world.grid([256; 3])?;
+    for boundary in
+        [crate::Boundary::periodic(), crate::Boundary::even(), crate::Boundary::value([0.0; 5])]
+    {
+        let mut q = grid.scratch();
+        q.set_boundaries(boundary);
+        let mut rates = users::euler::fluxes::rates(&grid, 1.0)?;
+        let mut integrator = crate::Integrator::new(crate::Scheme::SspRk3, [&q])?;
+        let (mut t, dt) = (world.scalar(0.0), world.scalar(1e-3));
+        let mut step = || integrator.step([&mut q], &mut t, &dt, |[rate], [q], _| rates(rate, q));
+        let plan = world.plan(|| world.repeat(10, &mut step).map(drop))?;
+        assert_eq!(plan.chains(), [0; 0], "{plan}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_lattice_assembles_without_spills() {
     fn step<T: Float>(world: &World) -> Result<()> {
         let grid = world.grid([81; 3])?;
@@ -327,6 +346,12 @@ fn raw_kernels_assemble_without_spills() {
 #[allow(dead_code, reason = "the twins and the plain kernels are not assembled")]
 #[path = "../../../.."]
 mod users {
+    #[allow(clippy::duplicate_mod, reason = "the benchmarks keep theirs to themselves")]
+    #[path = "examples/euler"]
+    pub mod euler {
+        pub mod fluxes;
+        pub mod kernels;
+    }
     #[path = "tests/grids/kernels/chains.rs"]
     pub mod chains;
     #[path = "examples/histogram/kernels.rs"]
