@@ -16,7 +16,11 @@ fn in_halves(visit: fn(Builder, usize) -> Result<()>) -> Result<()> {
     let half: SimpleCommunicator = all.split_by_color(Color::with_value(all.rank() % 2)).unwrap();
     // SAFETY: `half` is a communicator.
     let handle = unsafe { mpi::ffi::RSMPI_Comm_c2f(half.as_raw()) };
-    visit(World::builder().communicator(handle), all.rank() as usize)?;
+    // Returning would wait in MPI_Finalize for ranks that wait in the gather, and hide the error.
+    if let Err(error) = visit(World::builder().communicator(handle), all.rank() as usize) {
+        eprintln!("rank {}: {error}", all.rank());
+        all.abort(1);
+    }
     let mut ranks = vec![0; all.size() as usize];
     all.all_gather_into(&all.rank(), &mut ranks[..]);
     assert!(ranks.into_iter().eq(0..all.size()));
