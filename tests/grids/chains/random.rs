@@ -1,11 +1,14 @@
-//! Chains give the bits of separate passes, and are chosen where they gain.
+//! Seeded random programs give one digest with and without chains.
 
 use std::array::from_fn;
 
 use kernweave::Side::{Lower, Upper};
 use kernweave::{Boundary, Builder, Field, Grid, Integrator, Result, Scalar, Scheme, Table, World};
-use kernweave::{Plan, launch, stop_if, sum};
+use kernweave::{launch, stop_if};
 
+use super::noise;
+#[cfg(feature = "mpi")]
+use super::{heat, heated, rough};
 use crate::halos::Random;
 use crate::kernels::chains::*;
 use crate::kernels::{Tilt1, Tilt2, Tilt3};
@@ -89,10 +92,6 @@ statements! {
     1: Star1 Skew1 Leap1 Gust1 Mix1 Flux1 Drain1 Pick1 Fork1 Tilt1;
     2: Star2 Skew2 Leap2 Gust2 Mix2 Flux2 Drain2 Pick2 Fork2 Tilt2;
     3: Star3 Skew3 Leap3 Gust3 Mix3 Flux3 Drain3 Pick3 Fork3 Tilt3;
-}
-
-fn noise<const D: usize>(at: [usize; D], salt: usize) -> f64 {
-    at.iter().fold(salt, |hash, i| (hash * 31 + i * i + 7 * i) % 1009) as f64 / 1009.0
 }
 
 impl<const D: usize> State<D>
@@ -304,240 +303,4 @@ pub fn ranks_agree(world: &World) -> Result<()> {
     assert_eq!(*seen.borrow(), [&[7.0, 14.0][..], &[]][rank.min(1)]);
     assert_eq!(u.to_vec()?, heated([20, 20], 30)?);
     Ok(())
-}
-
-fn rough<const D: usize>(world: &World, shape: [usize; D]) -> Result<(Field<f64>, Field<f64>)> {
-    let u = world.grid(shape)?.field(|at| noise(at, 1))?;
-    u.zeros_like().map(|next| (u, next))
-}
-
-fn heat(u: &mut Field<f64>, next: &mut Field<f64>) {
-    launch(Star2, &mut *next, &*u);
-    u.swap(next);
-}
-
-/// Heat with zeros beyond the walls, by a loop on the host.
-fn heated([rows, row]: [usize; 2], steps: usize) -> Result<Vec<f64>> {
-    let mut u = Vec::from_iter((0..rows * row).map(|n| noise([n / row, n % row], 1)));
-    for _ in 0..steps {
-        let at = |i: usize, j: usize| if i < rows && j < row { u[i * row + j] } else { 0.0 };
-        let point = |(i, j): (usize, usize)| {
-            let sides = (at(i.wrapping_sub(1), j) + at(i + 1, j))
-                + (at(i, j.wrapping_sub(1)) + at(i, j + 1));
-            at(i, j) + 0.1 * (sides - 4.0 * at(i, j))
-        };
-        u = Vec::from_iter((0..rows * row).map(|n| point((n / row, n % row))));
-    }
-    Ok(u)
-}
-
-#[test]
-fn long_loops_of_every_form_leave_the_last_two_steps() -> Result<()> {
-    let world = on("cpu,cpu").chain(8).build()?;
-    for (steps, form) in
-        [119, 120, 121, 122, 250].into_iter().flat_map(|steps| [0, 1, 2].map(|form| (steps, form)))
-    {
-        let (mut u, mut next) = rough(&world, [9, 11])?;
-        let ending = match form {
-            0 => (0..steps).map(|_| heat(&mut u, &mut next)).last().and(None),
-            1 => Some(world.repeat(steps, || heat(&mut u, &mut next))?),
-            _ => Some(world.replay(steps, (&mut u, &mut next), |(u, next)| heat(u, next))?),
-        };
-        assert_eq!(ending.map_or(Ok(steps), |ending| ending.iterations.get())?, steps);
-        assert_eq!(u.to_vec()?, heated([9, 11], steps as usize)?, "{steps} steps in form {form}");
-        assert_eq!(next.to_vec()?, heated([9, 11], steps as usize - 1)?);
-    }
-    Ok(())
-}
-
-#[test]
-fn the_host_and_a_stop_see_their_own_step() -> Result<()> {
-    let world = on("cpu").chain(4).build()?;
-    let (mut u, mut next) = rough(&world, [9, 11])?;
-    let mut step = 0;
-    world.repeat(30, || {
-        heat(&mut u, &mut next);
-        step += 1;
-        if step % 7 == 0 {
-            assert_eq!(u.to_vec()?, heated([9, 11], step)?);
-        }
-        Ok(())
-    })?;
-    // Each trip of the outer loop has a loop of chains, and the stop fires in its third.
-    let limit = heated([9, 11], 30 + 25)?.iter().sum::<f64>();
-    let inner = std::panic::AssertUnwindSafe(&world);
-    let ending = world.replay(10, (&mut u, &mut next), |(u, next)| {
-        let inner = inner.replay(10, (&mut *u, &mut *next), |(u, next)| heat(u, next))?;
-        stop_if(sum(&*u).less(limit) & inner.iterations.equals(10), 1);
-        Ok(())
-    })?;
-    assert_eq!(ending.iterations.get()?, 3);
-    assert_eq!([u.to_vec()?, next.to_vec()?], [heated([9, 11], 60)?, heated([9, 11], 59)?]);
-    Ok(())
-}
-
-#[test]
-fn three_fields_that_rotate_keep_the_last_three_steps() -> Result<()> {
-    let world = on("cpu").chain(2).build()?;
-    for steps in 3..10 {
-        let (mut u, mut old) = rough(&world, [9, 11])?;
-        let mut older = u.zeros_like()?;
-        world.repeat(steps as u64, || {
-            launch(Star2, &mut older, &u);
-            older.swap(&mut old);
-            old.swap(&mut u);
-        })?;
-        for (age, field) in [u, old, older].iter().enumerate() {
-            assert_eq!(field.to_vec()?, heated([9, 11], steps - age)?, "{steps} steps, age {age}");
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn a_pass_on_cells_leaves_the_last_faces_alone() -> Result<()> {
-    let grid = on("cpu").chain(2).build()?.grid([2, 2])?;
-    let (u, mut cells) = (grid.field(|_| 1.0)?, grid.zeros()?);
-    let (mut faces, mut other) = (grid.faces(0).field(|_| 7.0)?, grid.faces(0).zeros()?);
-    launch(Star2, &mut other, &faces);
-    grid.part([0..2, 0..2]).launch(Fork2, (&mut cells, &mut faces), &u);
-    assert_eq!(faces.to_vec()?, [0.0, 0.0, 0.5, 0.5, 7.0, 7.0]);
-    Ok(())
-}
-
-#[test]
-fn trips_that_begin_with_scalar_arithmetic_join() -> Result<()> {
-    let run = |passes| {
-        let world = on("cpu").chain(passes).build()?;
-        let ((mut u, mut next), mut t) = (rough(&world, [9, 11])?, world.scalar(0.0));
-        let mut step = || {
-            t += 1.0;
-            launch(Skew2, &mut next, (&u, &(&t * 0.01)));
-            u.swap(&mut next);
-        };
-        let plan = world.plan(|| world.repeat(13, &mut step).map(drop))?;
-        world.repeat(13, &mut step)?;
-        Result::Ok((plan.chains().first().copied(), u.digest()?, t.get()?))
-    };
-    assert_eq!(run(4)?, (Some(4), run(0)?.1, 13.0));
-    Ok(())
-}
-
-/// The plan of 100 steps on fields that are never allocated.
-fn plan_of(
-    world: &World,
-    shape: [usize; 3],
-    step: impl Fn(&mut Field<f64>, &Field<f64>),
-) -> Result<Plan> {
-    let grid = world.grid(shape)?;
-    let (mut u, mut next) = (grid.scratch(), grid.scratch());
-    world.plan(|| {
-        world
-            .repeat(100, || {
-                step(&mut next, &u);
-                u.swap(&mut next);
-            })
-            .map(drop)
-    })
-}
-
-fn chains_are_chosen_where_they_gain(devices: &str) -> Result<()> {
-    let star = |next: &mut Field<f64>, u: &Field<f64>| launch(Star3, next, u);
-    let world = on(devices).build()?;
-    let plan = plan_of(&world, [256; 3], star)?;
-    assert!(plan.chains()[0] >= 3, "{plan}");
-    assert!(plan.to_string().contains("16 bytes a point, tiles of"), "{plan}");
-    assert_eq!((plan.passes(), plan.bytes()), (1, 16 << 24));
-    assert_eq!(plan_of(&world, [64; 3], star)?.chains(), [0; 0]);
-    assert_eq!(plan_of(&on(devices).chain(0).build()?, [256; 3], star)?.chains(), [0; 0]);
-    let two = on(&[devices; 2].join(",")).build()?;
-    assert_eq!(plan_of(&two, [4096, 4, 2048], star)?.chains(), [0; 0], "deep halos outgrow it");
-    let plan = plan_of(&on(&[devices; 2].join(",")).chain(3).build()?, [256; 3], star)?;
-    assert!(plan.to_string().contains(", 3 deep"), "{plan}");
-    Ok(())
-}
-
-#[test]
-fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
-    let world = on("cpu").build()?;
-    let chains_on = |shape: [usize; 2]| {
-        let grid = world.grid(shape)?;
-        let (mut u, mut next) = (grid.scratch(), grid.scratch());
-        let plan = world.plan(|| world.repeat(100, || heat(&mut u, &mut next)).map(drop))?;
-        Result::Ok(plan.chains().len())
-    };
-    assert_eq!(chains_on([200_000, 16])?, 0, "short rows cost more than their memory");
-    assert!(chains_on([16, 200_000])? > 0);
-    chains_are_chosen_where_they_gain("cpu")
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn chains_are_chosen_where_they_gain_on_a_gpu() -> Result<()> {
-    let plan = plan_of(&on("gpu0").build()?, [256; 3], |next, u| launch(Grind, next, u))?;
-    assert_eq!(plan.chains(), [0; 0], "{plan}");
-    chains_are_chosen_where_they_gain("gpu0")
-}
-
-/// About the bytes of a field on 256².
-const FIELD: u64 = 8 * 260 * 280;
-
-#[test]
-fn an_update_in_place_is_chained_only_if_its_spares_fit() -> Result<()> {
-    let run = |builder: Builder| {
-        let world = builder.build()?;
-        let (mut u, mut flux) = rough(&world, [256, 256])?;
-        let mut step = || {
-            launch(Drain2, (), (&mut flux, &u, 0));
-            u.swap(&mut flux);
-        };
-        let is_chained = !world.plan(|| world.repeat(9, &mut step).map(drop))?.chains().is_empty();
-        world.repeat(9, &mut step)?;
-        // The spares make way for the program's own fields.
-        let more = (0..if is_chained { 2 } else { 0 }).map(|_| u.zeros_like());
-        drop(more.collect::<Result<Vec<_>>>()?);
-        Result::Ok((is_chained, u.digest()?))
-    };
-    let (_, digest) = run(on("cpu").chain(0))?;
-    assert_eq!(run(on("cpu").chain(4).memory(9 * FIELD / 2))?, (true, digest));
-    assert_eq!(run(on("cpu").chain(4).memory(5 * FIELD / 2))?, (false, digest));
-    Ok(())
-}
-
-#[test]
-fn chains_need_no_memory_that_separate_passes_would_not() -> Result<()> {
-    let new_field_in_each_trip = |world: &World| {
-        let mut u = world.grid([256; 2])?.zeros()?;
-        let mut flux = u.scratch_like();
-        world.repeat(20, || {
-            flux = u.scratch_like();
-            launch(Flux2, &mut flux, (&u, 0));
-            launch(Drain2, (), (&mut u, &flux, 0));
-        })?;
-        world.sync()
-    };
-    let read_after_spares = |world: &World| {
-        let (mut u, mut v) = rough(world, [256; 2])?;
-        world.repeat(9, || {
-            launch(Drain2, (), (&mut v, &u, 0));
-            u.swap(&mut v);
-        })?;
-        u.scratch_like().to_vec().map(drop)
-    };
-    let thin_halo_in_a_kept_schedule = |world: &World| {
-        let (mut u, mut next) = rough(world, [256; 2])?;
-        let mut others = vec![u.zeros_like()?];
-        for round in 0..4 {
-            if round == 3 {
-                others.extend([u.zeros_like()?, u.zeros_like()?]);
-                u.swap(&mut others[0]);
-            }
-            world.repeat(9, || heat(&mut u, &mut next))?;
-        }
-        world.sync()
-    };
-    let on = |devices, tenths| on(devices).chain(4).memory(tenths * FIELD / 10).build();
-    new_field_in_each_trip(&on("cpu", 35)?)?;
-    read_after_spares(&on("cpu", 45)?)?;
-    thin_halo_in_a_kept_schedule(&on("cpu,cpu", 65)?)
 }
