@@ -5,11 +5,14 @@ pub mod arithmetic;
 pub mod fold;
 pub mod integers;
 pub mod lines;
+pub mod maps;
+pub mod mesh;
 #[cfg(feature = "cli")]
 pub mod models;
 pub mod multigrid;
 pub mod restarts;
 pub mod solvers;
+pub mod sorting;
 pub mod sparse;
 pub mod stages;
 pub mod total;

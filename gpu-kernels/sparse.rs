@@ -1,6 +1,6 @@
-//! Sparse matrices times vectors.
+//! Sparse matrices: their products, their scales, and new values.
 
-use kernweave_device::{Float, Gather, Max, Min, Row, abi, kernel};
+use kernweave_device::{Float, Gather, Index, Linked, Max, Min, Row, RowMut, abi, kernel};
 
 #[kernel]
 pub fn matvec<T: Float>(a: Row<T>, x: Gather<T>) -> T {
@@ -57,4 +57,51 @@ pub fn profile_row<T: Float>(a: Row<T>) -> (Min<T>, Max<T>, Max<f64>) {
     }
     let imbalance = if Float::is_finite(magnitudes) { Float::abs(sum) / magnitudes } else { 1.0 };
     (Min(largest), Max(largest), Max(imbalance))
+}
+
+/// The value for a slot of a matrix. One without links is padding.
+#[kernel]
+pub fn fill_slot<T: Float>(terms: Linked<T>) -> T {
+    if terms.is_empty() { -T::ZERO } else { terms.sum() }
+}
+
+/// Padding has no links, and stays as it is.
+#[kernel]
+pub fn add_to_slot<T: Float>(slot: &mut T, terms: Linked<T>) {
+    if !terms.is_empty() {
+        *slot += terms.sum();
+    }
+}
+
+/// Zeros an entry, and keeps padding.
+#[kernel]
+pub fn clear_slot<T: Float>(slot: &T) -> T {
+    if slot.to_f64().to_bits() == 1 << 63 { *slot } else { T::ZERO }
+}
+
+/// The position of a value that is not finite.
+#[kernel]
+pub fn first_not_finite(at: Index, value: &f64) -> Min<u64> {
+    Min(if Float::is_finite(*value) { u64::MAX } else { at.get() as u64 })
+}
+
+/// Moves the fixed columns of a row to the right-hand side. A fixed row keeps its diagonal entry,
+/// and so its scale.
+#[kernel]
+pub fn impose<T: Float>(mut a: RowMut<T>, b: &mut T, fixed: Gather<u8>, values: Gather<T>) {
+    let own = a.diagonal();
+    let (is_fixed, mut rest, mut pivot) = (fixed.at(own) != 0, *b, T::ZERO);
+    a.for_each(|column, entry| {
+        if is_fixed && column == own {
+            pivot = if *entry == T::ZERO { T::ONE } else { *entry };
+            *entry = pivot;
+        } else if is_fixed {
+            *entry = T::ZERO;
+        } else if fixed.at(column) != 0 {
+            rest -= *entry * values.at(column);
+            *entry = T::ZERO;
+        }
+    });
+    assert!(!is_fixed || pivot != T::ZERO, "a fixed row has no entry on the diagonal");
+    *b = if is_fixed { pivot * values.at(own) } else { rest };
 }

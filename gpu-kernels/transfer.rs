@@ -2,6 +2,7 @@
 //!
 //! These take addresses as integers, so only a schedule may launch them.
 
+use kernweave_device::abi::Block;
 use kernweave_device::{Index, Pod, Zeroable, kernel};
 
 /// One box of a copy. Offsets and strides are in bytes, and a stride may be negative.
@@ -99,16 +100,18 @@ pub fn copy_listed(
     list: &[u32],
     runs: &[BoxCopy],
     from: u64,
+    block: Block,
     gap: u64,
     whole: u64,
     size: u64,
     align: u64,
 ) {
-    let (source, point) = (u64::from(list[point.get() as usize]), point.get() as u64);
+    let (source, point) =
+        (block.offset(list[point.get() as usize], size as u32), point.get() as u64);
     let run = BoxCopy::find(runs, point);
     let target = run.to as u64 + (point - run.first) * whole + component * size;
     // SAFETY: the list holds points of the field at `from`, and each run has room for its own.
-    unsafe { copy_element(from + component * gap + source * size, target, size, align) }
+    unsafe { copy_element(from + component * gap + source, target, size, align) }
 }
 
 /// Copies `len` values for each component.

@@ -23,12 +23,17 @@ module kernweave
   end type
 
   public :: kw_error, kw_check, kw_world_create, kw_world_wait_for_stream, kw_world_destroy
-  public :: kw_solver_create, kw_solver_set_csr, kw_solver_set_bands, kw_solver_set_method
+  public :: kw_solver_create, kw_solver_set_csr, kw_solver_set_bands, kw_solver_set_values
+  public :: kw_solver_set_method
   public :: kw_solver_set_preconditioner, kw_solver_set_null_space, kw_solver_set_limits
   public :: kw_solver_solve, kw_solver_multiply, kw_solver_result, kw_solver_destroy
 
   interface kw_solver_set_csr
     module procedure set_csr32, set_csr64
+  end interface
+
+  interface kw_solver_set_values
+    module procedure set_values_of_rows, set_values_of_bands
   end interface
 
   interface
@@ -88,6 +93,12 @@ module kernweave
       type(c_ptr), value :: solver
       integer(c_int64_t), value :: rows, bands
       integer(c_int64_t), intent(in) :: offsets(*)
+      real(c_double), intent(in) :: values(*)
+    end function
+    integer(c_int) function c_set_values(solver, entries, values) bind(c, name='kw_solver_set_values')
+      import
+      type(c_ptr), value :: solver
+      integer(c_int64_t), value :: entries
       real(c_double), intent(in) :: values(*)
     end function
     integer(c_int) function c_set_method(solver, name, restart) bind(c, name='kw_solver_set_method')
@@ -238,6 +249,20 @@ contains
     integer, intent(out), optional :: status
     call kw_check(c_set_bands(solver%handle, size(values, 1, c_int64_t), &
       common_size(size(offsets), size(values, 2)), int(offsets, c_int64_t), values), status)
+  end subroutine
+
+  subroutine set_values_of_rows(solver, values, status)
+    type(kw_solver), intent(in) :: solver
+    real(c_double), intent(in), contiguous :: values(:)
+    integer, intent(out), optional :: status
+    call kw_check(c_set_values(solver%handle, size(values, kind=c_int64_t), values), status)
+  end subroutine
+
+  subroutine set_values_of_bands(solver, values, status)
+    type(kw_solver), intent(in) :: solver
+    real(c_double), intent(in), contiguous :: values(:, :)
+    integer, intent(out), optional :: status
+    call kw_check(c_set_values(solver%handle, size(values, kind=c_int64_t), values), status)
   end subroutine
 
   subroutine kw_solver_set_method(solver, name, restart, status)

@@ -3,5 +3,6 @@
 pub(crate) mod embed;
 pub(crate) mod field;
 pub(crate) mod lines;
+pub(crate) mod maps;
 pub(crate) mod ranks;
 pub(crate) mod raw;

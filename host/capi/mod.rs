@@ -6,6 +6,7 @@
 mod arguments;
 mod guard;
 mod handles;
+mod order;
 mod solver;
 mod system;
 mod world;

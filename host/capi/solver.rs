@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use super::arguments::{agree, array, check_pointer, count, give, word};
 use super::guard::guard;
 use super::handles::SOLVERS;
+use super::order::Order;
 use super::system::{Krylov, Preconditioner, System};
 use super::{KwWorld, call, within};
 use crate::numerics::solvers::check_tolerances;
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn kw_solver_set_csr64(
     unsafe { set_csr(solver, [rows, entries], [starts, columns], values, base) }
 }
 
-unsafe fn set_csr<I: Pod + Sync + Display + PartialEq + From<i32> + TryInto<u64>>(
+unsafe fn set_csr<I: Pod + Sync + Display + PartialEq + From<i32> + Into<i64> + TryInto<u64>>(
     solver: *mut KwSolver,
     [rows, entries]: [i64; 2],
     [starts, columns]: [*const I; 2],
@@ -132,7 +133,9 @@ unsafe fn set_csr<I: Pod + Sync + Display + PartialEq + From<i32> + TryInto<u64>
         system.set_matrix(|| match Entries::csr(&starts, &columns, &values) {
             entries if base == 1 => entries.one_based(),
             entries => entries,
-        })
+        })?;
+        system.order = Some(Order::of_rows(&starts, &columns, base));
+        Ok(())
     })
 }
 
@@ -158,7 +161,39 @@ pub unsafe extern "C" fn kw_solver_set_bands(
         let (rows, offsets, values) = agree(world, "kw_solver_set_bands", read())?;
         let band = |(k, &offset): (usize, &i64)| (offset as isize, &values[k * rows..][..rows]);
         let bands = Vec::from_iter(offsets.iter().enumerate().map(band));
-        system.set_matrix(|| Entries::bands(&bands))
+        system.set_matrix(|| Entries::bands(&bands))?;
+        system.order = Some(Order::of_bands(&offsets, rows));
+        Ok(())
+    })
+}
+
+/// Gives the matrix new values, as many and in the same order as its latest kw_solver_set_csr or
+/// kw_solver_set_bands had. Those in a GPU's memory stay on that GPU. If it fails, the old ones stand.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kw_solver_set_values(
+    solver: *mut KwSolver,
+    entries: i64,
+    values: *const f64,
+) -> c_int {
+    on(solver, |world, system| {
+        let a = system.matrix()?;
+        let order = system.order.as_ref().expect("a matrix has one");
+        let checked = count("entries", entries).and_then(|entries| {
+            let (rank, old) = (world.rank(), order.count);
+            let cause =
+                || format!("rank {rank} gives {entries} values, and made the matrix with {old}");
+            (entries == old).then_some(()).ok_or_else(|| Error::Input(cause()))?;
+            check_pointer("values", values, entries).map(|()| entries)
+        });
+        let entries = agree(world, "kw_solver_set_values", checked)?;
+        let supply = order.supply(&a)?;
+        drop(a);
+        world.borrowing(|scope| {
+            // SAFETY: the caller gives that many values, which nothing writes.
+            let values = unsafe { Borrowed::from_raw(values.cast_mut(), entries) };
+            let values = scope.field(supply.sources(), values)?;
+            system.set_values(supply, &values.named("values"))
+        })
     })
 }
 

@@ -2,8 +2,11 @@
 
 use std::rc::Rc;
 
+use super::order::Order;
+use crate::gpu_kernels::sparse::FirstNotFinite;
+use crate::numerics::sparse::Supply;
 use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
-use crate::{Entries, Error, Field, Layout, Matrix, Report, Result, Status};
+use crate::{Entries, Error, Field, Layout, Matrix, Report, Result, Status, launch};
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Krylov {
@@ -82,6 +85,8 @@ pub(super) struct System {
     pub report: Option<Report>,
     choices: (Krylov, Preconditioner),
     a: Option<Rc<Matrix<f64>>>,
+    /// That of the values which made the matrix.
+    pub order: Option<Order>,
     /// These two are made by the first solve that needs them.
     m: Option<Box<dyn Operator<f64>>>,
     solver: Option<Solver<f64>>,
@@ -96,6 +101,7 @@ impl System {
             report: None,
             choices: Default::default(),
             a: None,
+            order: None,
             m: None,
             solver: None,
         }
@@ -122,6 +128,22 @@ impl System {
         }
     }
 
+    /// Takes values in the [`order`](Self::order), unless one that counts is not finite.
+    pub fn set_values(&mut self, supply: Rc<Supply>, values: &Field<f64>) -> Result<()> {
+        let mut first = self.layout.world().scalar(0);
+        launch(FirstNotFinite, &mut first, values);
+        if first.get()? < u64::MAX {
+            // One of a band that falls outside the matrix does not count, and this is rare.
+            let order = self.order.as_ref().expect("the supply comes from it");
+            let checked = order.require_finite(&self.layout, &values.own_values()?);
+            super::arguments::agree(&self.layout.world(), "kw_solver_set_values", checked)?;
+        }
+        self.m = None;
+        let a = self.a.as_mut().and_then(Rc::get_mut).expect("only the preconditioner shares it");
+        a.take(Ok(supply), values, false);
+        Ok(())
+    }
+
     pub fn matrix(&self) -> Result<Rc<Matrix<f64>>> {
         let cause = "the solver has no matrix; call kw_solver_set_csr or kw_solver_set_bands first";
         self.a.clone().ok_or_else(|| Error::Input(cause.into()))
@@ -130,6 +152,7 @@ impl System {
     pub fn solve(&mut self, x: &mut Field<f64>, b: &Field<f64>) -> Result<()> {
         self.report = None;
         let a = self.matrix()?;
+        a.measure()?;
         if self.m.is_none() {
             self.m = self.choices.1.of(&a)?;
         }

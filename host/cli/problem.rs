@@ -151,7 +151,7 @@ impl Problem {
         if let Some(method) = symmetric_for.filter(|_| suspect) {
             self.check_symmetry(method, source)?;
         }
-        let build = || Matrix::from_source_beside(&self.layout, source, format, beside);
+        let build = || Matrix::from_source([&self.layout; 2], source, format, beside);
         output::busy(&world, "setting up the matrix".into(), build)
     }
 

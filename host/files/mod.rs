@@ -5,6 +5,7 @@ pub(crate) mod array;
 pub(crate) mod checkpoint;
 pub(crate) mod fields;
 pub(crate) mod frame;
+pub(crate) mod gmsh;
 pub(crate) mod input;
 pub(crate) mod item;
 pub(crate) mod market;
@@ -18,6 +19,8 @@ pub(crate) mod samples;
 mod scipy;
 pub(crate) mod text;
 mod vti;
+mod vtk;
+mod vtu;
 
 use std::path::Path;
 

@@ -7,6 +7,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use kernweave::World;
+
 fn path_from(variable: &str, otherwise: impl FnOnce() -> PathBuf) -> PathBuf {
     env::var_os(variable).map_or_else(otherwise, PathBuf::from)
 }
@@ -38,6 +40,21 @@ pub fn example(name: &str) -> Run {
 /// A script for a Python that has NumPy, SciPy and VTK. Further arguments are in `sys.argv[1:]`.
 pub fn python(script: &str) -> Run {
     Run::of(path_from("KERNWEAVE_PYTHON", || "python3".into())).arg("-c").arg(script)
+}
+
+/// Runs this test again on each number of ranks, where it calls `check`.
+pub fn on_ranks(counts: &[usize], check: impl Fn(&World) -> kernweave::Result<()>) {
+    const INSIDE: &str = "KERNWEAVE_TEST_RANK";
+    if std::env::var_os(INSIDE).is_some() {
+        return check(&World::from_env().unwrap()).unwrap();
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    for &ranks in counts {
+        let again = Run::of(std::env::current_exe().unwrap()).args("--exact --nocapture");
+        let again = again.arg(&name).env(INSIDE, "1").env("KERNWEAVE_DEVICES", "cpu,cpu");
+        let ran = again.ranks(ranks).exits(0);
+        assert_eq!(ran.stdout.matches(" 1 passed").count(), ranks, "{ran}");
+    }
 }
 
 /// A command that has not run yet. It uses the CPU unless it is told otherwise.

@@ -30,6 +30,7 @@ int main(int argc, char **argv) {
     REFUSED(kw_solver_create(&solver, world, 0), "between 1 and");
     OK(kw_solver_create(&solver, world, rows));
     REFUSED(kw_solver_solve(solver, rows, x, b), "no matrix");
+    REFUSED(kw_solver_set_values(solver, entries, values), "no matrix");
     REFUSED(kw_solver_result(solver, NULL, NULL, NULL), "no solve has run");
     if (rows) OK(kw_solver_set_csr(solver, rows, entries, starts, columns, values, 0));
     else OK(kw_solver_set_csr(solver, 0, 0, NULL, NULL, NULL, 0));
@@ -46,6 +47,9 @@ int main(int argc, char **argv) {
     REFUSED(kw_solver_set_csr(solver, rows, entries, starts, columns, values, LAST(1, 0)), "begins at 0");
     REFUSED(kw_solver_set_csr(solver, rows, entries, starts, columns, values, LAST(2, 0)), "base is 0 or 1");
     REFUSED(kw_solver_set_bands(solver, rows, 1, NULL, values), "offsets is null");
+    REFUSED(kw_solver_set_values(solver, LAST(3, entries), values), "gives 3 values");
+    REFUSED(kw_solver_set_values(solver, entries, LAST(NULL, values)), "values is null");
+    REFUSED(kw_solver_set_values(solver, entries, LAST(undefined, values)), "values[0], counted from 0, is not finite");
     REFUSED(kw_solver_set_method(solver, LAST(NULL, "cg"), 0), "unknown method");
     REFUSED(kw_solver_set_preconditioner(solver, "ilu", 0), "unknown preconditioner");
     REFUSED(kw_solver_set_limits(solver, LAST(NAN, 1e-8), 0, 1), "must be finite");
@@ -72,12 +76,34 @@ int main(int argc, char **argv) {
         REQUIRE(!rows || fabs(x[0] - 1) + fabs(x[1] - 2) < 1e-7);
     }
 
+    /* New values alone, in the order of the columns above. The preconditioner follows them. */
+    const double halved[] = {0.5, 2, 1, 1.5};
+    OK(kw_solver_set_values(solver, entries, halved));
+    OK(kw_solver_solve(solver, rows, x, b));
+    REQUIRE(!rows || fabs(x[0] - 2) + fabs(x[1] - 4) < 1e-7);
+
     /* New values in the same places, counted from 1, and then entries in other places. */
     const int64_t starts1[] = {1, 3, 5}, columns1[] = {first + 1, first + 2, first + 1, first + 2}, middle = 0;
     const double doubled[] = {8, 2, 4, 6};
     OK(kw_solver_set_csr64(solver, rows, entries, starts1, columns1, doubled, 1));
     OK(kw_solver_solve(solver, rows, x, b));
     REQUIRE(!rows || fabs(x[0] - 0.5) + fabs(x[1] - 1) < 1e-7);
+    OK(kw_solver_set_values(solver, entries, values));
+    OK(kw_solver_multiply(solver, rows, x, b));
+    REQUIRE(!rows || (x[0] == 38 && x[1] == 36));
+
+    /* Entries in one place are added, and a band's value outside the matrix may be anything. */
+    const int32_t repeated[] = {first, first, first + 1, first + 1};
+    OK(kw_solver_set_csr(solver, rows, entries, starts, repeated, values, 0));
+    OK(kw_solver_set_values(solver, entries, doubled));
+    OK(kw_solver_multiply(solver, rows, x, b));
+    REQUIRE(!rows || (x[0] == 60 && x[1] == 80));
+    const int64_t offsets[] = {1, 0};
+    const double bands[] = {5, LAST(NAN, 0), 7, 9};
+    OK(kw_solver_set_bands(solver, rows, 2, offsets, values));
+    OK(kw_solver_set_values(solver, entries, bands));
+    OK(kw_solver_multiply(solver, rows, x, b));
+    REQUIRE(!rows || (x[0] == 82 && x[1] == 72));
     OK(kw_solver_set_bands(solver, rows, 1, &middle, values));
     OK(kw_solver_multiply(solver, rows, x, b));
     REQUIRE(!rows || (x[0] == 6 && x[1] == 32));

@@ -44,7 +44,9 @@ int main(void) {
         OK(kw_solver_create(&solver, world, 3));
         if (on_gpu) {
             OK(kw_world_wait_for_stream(world, stream));
-            OK(kw_solver_set_csr(solver, 3, 5, ON_DEVICE(starts), ON_DEVICE(columns), ON_DEVICE(values), 0));
+            const double others[] = {1, 2, 3, 4, 5};
+            OK(kw_solver_set_csr(solver, 3, 5, ON_DEVICE(starts), ON_DEVICE(columns), ON_DEVICE(others), 0));
+            OK(kw_solver_set_values(solver, 5, ON_DEVICE(values)));
             OK(kw_solver_solve(solver, 3, device_x, ON_DEVICE(b)));
         } else {
             OK(kw_solver_set_csr(solver, 3, 5, starts, columns, values, 0));

@@ -21,6 +21,9 @@ program statuses
   strided = 0
   call kw_solver_solve(solver, strided(::2), [4.0_dp, 8.0_dp])
   if (any(abs(strided - [1, 0, 2, 0]) > 1e-10_dp)) error stop 'bands'
+  call kw_solver_set_values(solver, reshape([1, 2, 3, 0]*1.0_dp, [2, 2]))
+  call kw_solver_multiply(solver, x, [1.0_dp, 10.0_dp])
+  if (any(abs(x - [31, 20]) > 0)) error stop 'new bands'
 
   x = 0
   call kw_solver_solve(solver, x, [1.0_dp], status)
@@ -30,6 +33,9 @@ program statuses
   call kw_solver_multiply(solver, x, [3.0_dp, 1e300_dp])
   call ieee_get_halting_mode(ieee_overflow, halts)
   if (x(1) <= huge(x) .or. abs(x(2) - 3) > 0 .or. .not. halts) error stop 'traps'
+  call kw_solver_set_values(solver, [2.0_dp, 3.0_dp])
+  call kw_solver_multiply(solver, x, [1.0_dp, 10.0_dp])
+  if (any(abs(x - [20, 3]) > 0)) error stop 'new values'
 
   call kw_solver_set_csr(solver, [1, 3, 5], [1, 2, 1, 2], [1, -1, -1, 1]*1.0_dp)
   call kw_solver_set_null_space(solver, 'constant')

@@ -5,24 +5,9 @@ use std::ops::Range;
 
 use kernweave::{Entries, Layout, Matrix, Result, World};
 
-use crate::common::Run;
+use crate::common::on_ranks;
 
 type Triplets = Vec<(usize, usize, f64)>;
-
-/// Runs this test again on each number of ranks, where it calls `check`.
-pub fn on_ranks(counts: &[usize], check: fn(&World) -> Result<()>) {
-    const INSIDE: &str = "KERNWEAVE_TEST_RANK";
-    if std::env::var_os(INSIDE).is_some() {
-        return check(&World::from_env().unwrap()).unwrap();
-    }
-    let name = std::thread::current().name().unwrap().to_owned();
-    for &ranks in counts {
-        let again = Run::of(std::env::current_exe().unwrap()).args("--exact --nocapture");
-        let again = again.arg(&name).env(INSIDE, "1").env("KERNWEAVE_DEVICES", "cpu,cpu");
-        let ran = again.ranks(ranks).exits(0);
-        assert_eq!(ran.stdout.matches(" 1 passed").count(), ranks, "{ran}");
-    }
-}
 
 /// The unknowns of an element's nodes, of which a wall has none, and its matrix by rows.
 #[derive(Clone)]

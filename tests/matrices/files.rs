@@ -5,8 +5,8 @@ use std::path::Path;
 use kernweave::{Format, Matrix};
 use tempfile::TempDir;
 
-use crate::assembly::on_ranks;
 use crate::cases::written;
+use crate::common::on_ranks;
 use crate::common::{Run, data, kernweave, program, python};
 
 /// A multiple of the identity.

@@ -18,7 +18,8 @@
 //! | a returned `T` | this point of a field that is overwritten |
 //! | `&T`, `&mut T` | this point of a field that is read, or updated |
 //! | [`Near`] | the neighbours on a grid |
-//! | [`Row`], [`Gather`] | this row of a sparse matrix, and a field read at its columns |
+//! | [`Linked`], [`LinksMut`] | a value for each link of a map |
+//! | [`Row`], [`RowMut`], [`Gather`] | this row of a sparse matrix, and a field read at its columns |
 //! | [`Across`] | a field on a grid of another resolution |
 //! | [`Line`], [`LineMut`] | a whole grid line |
 //! | [`Inside`] | in a boundary kernel, the points within the wall |
@@ -58,6 +59,7 @@ mod float;
 mod index;
 mod inside;
 mod line;
+mod linked;
 pub mod math;
 mod near;
 #[cfg(target_arch = "nvptx64")]
@@ -76,7 +78,8 @@ pub use index::Index;
 pub use inside::Inside;
 pub use kernweave_macros::{helper, kernel};
 pub use line::{Line, LineMut};
+pub use linked::{Linked, LinksMut};
 pub use near::Near;
 pub use random::Random;
 pub use reduce::{Max, Min, Number, Sum};
-pub use row::{Column, Gather, Row};
+pub use row::{Column, Gather, Row, RowMut};

@@ -149,6 +149,13 @@ pub fn div_euclid<T: Float>(x: T, y: T) -> T {
     if rem(x, y) < T::ZERO { quotient - T::ONE.copysign(y) } else { quotient }
 }
 
+/// A key for a sort, which ascends with the float. −0 comes before +0, and NaNs lie at the ends.
+#[inline(always)]
+pub fn sort_key<T: Float>(x: T) -> u64 {
+    let bits = x.to_f64().to_bits();
+    if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
+}
+
 macro_rules! portable {
     ($methods:tt: $($T:ty)*) => { $(portable!($T, $methods);)* };
     ($T:ty, [$($name:ident = $function:path),*]) => {

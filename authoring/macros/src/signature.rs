@@ -7,7 +7,10 @@ use syn::{ConstParam, Error, FnArg, GenericParam, Result, ReturnType, Type};
 
 const MAX_ITEMS: usize = 16;
 /// Known by name only so that a mistake with one gets a message of its own.
-const VIEWS: [&str; 8] = ["Near", "Across", "Inside", "Line", "LineMut", "Row", "Gather", "Index"];
+const VIEWS: [&str; 11] = [
+    "Near", "Across", "Inside", "Line", "LineMut", "Row", "RowMut", "Gather", "Linked", "LinksMut",
+    "Index",
+];
 
 pub(crate) struct Signature {
     /// The type parameter, if there is one.

@@ -8,5 +8,7 @@ mod loan;
 pub(crate) mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod ranges;
+mod slices;
 
 pub use borrowed::{Borrowed, Scope};

@@ -9,13 +9,14 @@ use kernweave_device::abi::{
     self, Address, AddressMut, Param, Read, Role, TableMut, Update, Write,
 };
 use kernweave_device::{
-    Across, Gather, Index, Inside, Kernel, Line, LineMut, Max, Min, Near, Row, Sum,
+    Across, Gather, Index, Inside, Kernel, Line, LineMut, Linked, LinksMut, Max, Min, Near, Row,
+    RowMut, Sum,
 };
 use smallvec::{SmallVec, smallvec};
 
 use super::{Field, Runtime, Scalar, Table};
 use crate::backend::device::Code;
-use crate::engine::plan::{Apply, Args, Boundaries, Halo, Operand, Slice};
+use crate::engine::plan::{Apply, Args, Boundaries, Halo, Operand, Pass, Slice};
 use crate::engine::store::Tenure;
 
 /// The operands of a statement, and the world that they come from.
@@ -26,6 +27,8 @@ pub struct Bound {
     pub(super) slices: Vec<(usize, Slice)>,
     /// More than one is an error.
     pub(super) worlds: SmallVec<[Rc<Runtime>; 1]>,
+    /// What keeps other values in step with those that the statement writes.
+    pub(super) followers: Vec<Pass>,
 }
 
 impl Bound {
@@ -47,6 +50,11 @@ impl Bound {
     pub(crate) fn push(&mut self, runtime: &Rc<Runtime>, operand: Operand) {
         self.join(runtime);
         self.operands.push(operand);
+    }
+
+    /// Has these passes recorded after the statement, at its line.
+    pub(crate) fn then(&mut self, passes: Vec<Pass>) {
+        self.followers.extend(passes);
     }
 
     /// Binds a kernel's results and arguments.
@@ -197,6 +205,7 @@ macro_rules! listed {
 }
 listed!(Read<T>, Update<T>, Write<T>, Param<T>, abi::Table<T>, TableMut<T>, Row<T>, Gather<T>);
 listed!(Address<T>, AddressMut<T>, Line<T>, LineMut<T>, Sum<T>, Max<T>, Min<T>);
+listed!(Linked<T>, LinksMut<T>, RowMut<T>);
 listed!(Near<T, D, R> [const D: usize, const R: usize]);
 listed!(Inside<T, DEPTH> [const DEPTH: usize]);
 listed!(Across<T, D, R> [const D: usize, const R: usize]);

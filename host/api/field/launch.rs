@@ -8,9 +8,10 @@ use kernweave_device::abi::Role;
 use super::bind::{Binds, Signature};
 use super::{Bound, Expr, Field, Part};
 use crate::engine::plan::{
-    Access, Apply, AxisMap, Beyond, Domain, Halo, Operand, Pass, Statement, Transfer, writes,
+    Access, Apply, AxisMap, Beyond, Domain, Halo, Mapped, Operand, Pass, Reach, Statement,
+    Transfer, writes,
 };
-use crate::engine::store::{FieldCell, Tenure};
+use crate::engine::store::{FieldCell, Partition, Tenure};
 use crate::error::{Error, Site};
 
 /// Runs a kernel on every point.
@@ -76,7 +77,13 @@ impl Bound {
 
     pub(crate) fn record_pass(self, mut pass: Pass) {
         match (&self.worlds[..], check(&mut pass)) {
-            ([world], Ok(())) => world.record(Statement::Pass(pass)),
+            ([world], Ok(())) => {
+                let site = pass.site;
+                world.record(Statement::Pass(pass));
+                for follower in self.followers {
+                    world.record(Statement::Pass(Pass { site, ..follower }));
+                }
+            }
             ([world], Err(cause)) => world.fail(Error::statement(pass.site, cause)),
             (worlds, _) => {
                 let cause = "this statement mixes values of different worlds";
@@ -92,11 +99,11 @@ fn default_domain(calls: &[Apply]) -> Option<Domain> {
         let rank = match role {
             Role::Write => 0,
             Role::Update | Role::AddressMut => 1,
-            Role::Across { .. } => 3,
+            Role::Across { .. } | Role::Gather => 3,
             _ => 2,
         };
         match operand {
-            Operand::Matrix(matrix) => Some((rank, &matrix.partition)),
+            Operand::Mapped(mapped) => Some((rank, &mapped.map.points)),
             _ => Some((rank, &operand.field()?.partition)),
         }
     });
@@ -126,7 +133,7 @@ fn check(pass: &mut Pass) -> Result<(), String> {
         }
         let kinds = call.code.map_or(&[][..], |code| code.0.args);
         let count = |wanted| kinds.iter().filter(|kind| kind.role == wanted).count();
-        let rows = count(Role::Row);
+        let rows = count(Role::Row) + count(Role::RowMut);
         if rows > 1 || rows == 0 && count(Role::Gather) > 0 {
             return Err(format!(
                 "`{name}` needs exactly one `Row`, whose columns a `Gather` follows"
@@ -134,6 +141,9 @@ fn check(pass: &mut Pass) -> Result<(), String> {
         }
         if call.operands().any(|(operand, _)| operand.width().is_some_and(|it| it.components > 1)) {
             check_components(call).map_err(|cause| format!("in `{name}`, {cause}"))?;
+        }
+        if rows > 0 {
+            check_gathers(call).map_err(|cause| format!("in `{name}`, {cause}"))?;
         }
         for (operand, role) in call.operands_mut() {
             check_operand(operand, role, pass.domain.as_ref())
@@ -197,12 +207,11 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
         (_, Role::Inside { .. }) => {
             return Err("only the kernel of a `Boundary` takes an `Inside`".into());
         }
-        (Operand::Matrix(matrix), _) if matrix.partition != *partition => {
-            let (rows, points) = (matrix.partition.whole().points(), partition.shape());
-            return Err(format!(
-                "a matrix of {rows} rows is not on the layout of shape {points:?}"
-            ));
+        (_, Role::Gather) => return Ok(()),
+        (Operand::Mapped(_), _) if line.is_some() => {
+            return Err("a kernel of whole lines takes no map and no matrix".into());
         }
+        (Operand::Mapped(mapped), _) => return check_mapped(mapped, role, partition),
         _ => {}
     }
     if let Operand::Halo(halo) = operand
@@ -218,7 +227,6 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
         Role::Across { .. } => (field.partition.dims == partition.dims).then_some(0),
         // A launch along an axis has cut all its fields alike.
         _ if field.partition == *partition || line.is_some() => Some(0),
-        Role::Gather => None,
         _ => field.partition.overhang(partition, cuboid),
     };
     let (label, own, shape) = (|| field.label(), &field.partition, || partition.shape());
@@ -236,6 +244,54 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
         _ => {
             Err(format!("{} has shape {:?} and the statement {:?}", label(), own.shape(), shape()))
         }
+    }
+}
+
+/// Complains of a field that is not on the layout of the matrix's columns.
+fn check_gathers(call: &Apply) -> Result<(), String> {
+    let Some((matrix, _)) = call.matrix() else { return Ok(()) };
+    let gathered = call.operands().filter(|(_, role)| *role == Role::Gather);
+    let mut fields = gathered.filter_map(|(operand, _)| operand.field());
+    fields.try_for_each(|field| check_layout(field, &matrix.map.targets, "the matrix's columns"))
+}
+
+fn check_layout(field: &FieldCell, wanted: &Partition, whose: &str) -> Result<(), String> {
+    let (label, own) = (|| field.label(), || field.partition.shape());
+    if *field.partition == *wanted {
+        Ok(())
+    } else if own() == wanted.shape() {
+        Err(format!("{} is cut differently from {whose}", label()))
+    } else {
+        Err(format!("{} has shape {:?} and {whose} {:?}", label(), own(), wanted.shape()))
+    }
+}
+
+fn check_mapped(mapped: &Mapped, role: Role, points: &Partition) -> Result<(), String> {
+    let Mapped { map, field, reach } = mapped;
+    if *map.points != *points {
+        let (count, shape) = (map.points.whole().points(), points.shape());
+        return Err(match role {
+            Role::Row | Role::RowMut => {
+                format!("a matrix of {count} rows is not on the layout of shape {shape:?}")
+            }
+            _ => {
+                format!("a map from {count} points does not start on the layout of shape {shape:?}")
+            }
+        });
+    }
+    match *reach {
+        Reach::Link => check_layout(field, &map.links, "the map's links"),
+        Reach::Part(_) if map.positions == 0 => Err(
+            "this map has no positions for `of_parts`; take the transpose of a map with at most 64 \
+             links a point, and with fewer than 2^32 links on a shard once that count is rounded up \
+             to a power of two"
+                .into(),
+        ),
+        Reach::Part(part) if field.element.width.size / part.size < map.positions as usize => {
+            let (label, parts) = (field.label(), field.element.width.size / part.size);
+            Err(format!("{label} has {parts} parts a point, and the map needs {}", map.positions))
+        }
+        Reach::Target | Reach::Part(_) => check_layout(field, &map.targets, "the map's targets"),
     }
 }
 

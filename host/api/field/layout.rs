@@ -8,6 +8,7 @@ use std::rc::Rc;
 use bytemuck::Pod;
 
 use super::{Field, Runtime, Side, World};
+use crate::api::maps::Renumbering;
 use crate::engine::plan::Domain;
 use crate::engine::store::{Cuboid, Partition, axes_of};
 use crate::error::{Error, Result};
@@ -17,6 +18,8 @@ use crate::error::{Error, Result};
 pub struct Layout {
     pub(crate) partition: Rc<Partition>,
     pub(crate) runtime: Rc<Runtime>,
+    /// That of a mesh's nodes or cells.
+    pub(crate) file_order: Option<Rc<Renumbering>>,
 }
 
 /// One part of a [`Layout`], and where it lives.
@@ -35,7 +38,7 @@ pub struct Shard {
 
 impl Layout {
     pub(crate) fn new(runtime: &Rc<Runtime>, partition: Partition) -> Self {
-        Self { partition: Rc::new(partition), runtime: runtime.clone() }
+        Self { partition: Rc::new(partition), runtime: runtime.clone(), file_order: None }
     }
 
     /// The world that it is cut over.

@@ -350,7 +350,7 @@ impl Runtime {
         }
     }
 
-    /// Drops the schedules that keep a field, a table or a matrix with this id in memory.
+    /// Drops the schedules that keep a field, a table or a map with this id in memory.
     pub fn forget(&self, id: u64) {
         let evicted = self.queue.schedules.borrow_mut().forget(id);
         drop(evicted);

@@ -1,5 +1,6 @@
 //! Owned memory on a device.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::Pod;
@@ -42,6 +43,27 @@ impl Buffer {
         assert!(offset + size_of_val(values) <= self.bytes);
         // SAFETY: the range is inside the allocation.
         unsafe { self.device.upload(self.address + offset as u64, bytemuck::cast_slice(values)) }
+    }
+
+    /// The same for values that come with their place, and may be none.
+    pub fn write_run<T: Pod>(&self, (first, values): &(u64, Vec<T>)) -> Result<()> {
+        if values.is_empty() { Ok(()) } else { self.write(*first as usize, values) }
+    }
+
+    /// Reads these elements.
+    pub fn read<T: Pod>(&self, Range { start, end }: Range<u64>) -> Result<Vec<T>> {
+        let (mut values, size) = (vec![T::zeroed(); (end - start) as usize], size_of::<T>() as u64);
+        assert!(end * size <= self.bytes as u64);
+        if !values.is_empty() {
+            let bytes = bytemuck::cast_slice_mut(&mut values);
+            // SAFETY: the range is inside the allocation.
+            unsafe { self.device.download(self.address + start * size, bytes)? };
+        }
+        Ok(values)
+    }
+
+    pub fn read_all<T: Pod>(&self) -> Result<Vec<T>> {
+        self.read(0..(self.bytes / size_of::<T>()) as u64)
     }
 }
 

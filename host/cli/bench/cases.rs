@@ -166,7 +166,8 @@ impl<'a, T: Float> Bench<'a, T> {
 
     fn matvec(&self, source: &dyn RowSource, rows: u64) -> Result<(f64, u64)> {
         let x = self.vector(rows as usize)?;
-        let (a, mut y) = (Matrix::from_source(x.layout(), source, Format::Auto)?, x.zeros_like()?);
+        let (a, mut y) =
+            (Matrix::from_source([x.layout(); 2], source, Format::Auto, &[])?, x.zeros_like()?);
         self.statements(|| a.apply(&mut y, &x))
     }
 

@@ -67,7 +67,7 @@ fn require_iterations<T: Float>(solver: &Solver<T>, count: u64) -> Result<()> {
 impl<T: Float> Bench<'_, T> {
     fn system(&self, problem: Builtin) -> Result<System<T>> {
         let layout = self.world.layout(problem.rows() as usize)?;
-        let a = Matrix::from_source(&layout, &problem, Format::Auto)?;
+        let a = Matrix::from_source([&layout; 2], &problem, Format::Auto, &[])?;
         let own = layout.own_range();
         let mut values = vec![0.0; own.len()];
         problem.rhs(layout.own_rows(), &mut values);

@@ -10,7 +10,6 @@ use super::structure::pieces;
 use crate::api::field::Layout;
 use crate::backend::comm::Call;
 use crate::error::Result;
-use crate::numerics::sparse::ghosts::owner_of;
 use crate::numerics::sparse::source::RowSource;
 use crate::numerics::sparse::triplets::LocalRows;
 
@@ -60,7 +59,7 @@ fn mirrors_from_other_ranks(
         source.for_each_filled_row(own.clone(), &mut |row, columns, values| {
             for (&column, value) in columns.iter().zip(values) {
                 if !own.contains(&column) {
-                    let (shard, _) = owner_of(&layout.partition, column);
+                    let shard = layout.partition.shard_at(column);
                     to_each[machine.shards[shard].rank].extend([column, row, value.to_bits()]);
                 }
             }

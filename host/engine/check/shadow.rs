@@ -12,8 +12,10 @@ use super::finding::{Finding, Likeness, Search, show};
 use super::subject::bytes_of;
 use super::{Subject, call_of};
 use crate::backend::comm::Call;
-use crate::engine::plan::{After, Apply, Boundaries, Group, Halo, Operand, Pass, Stop, Transfer};
-use crate::engine::store::{Cells, FieldCell, Machine, MatrixStore, Slot, Storage};
+use crate::engine::plan::{
+    After, Apply, Boundaries, Group, Halo, Mapped, Operand, Pass, Stop, Transfer,
+};
+use crate::engine::store::{Cells, FieldCell, Machine, MapStore, Slot, Storage};
 use crate::error::{Error, Result, Site, line_of};
 
 /// Originals and their copies.
@@ -25,7 +27,7 @@ pub(crate) struct Shadow<'a> {
     other: &'a Machine,
     fields: Pairs<FieldCell>,
     cells: Pairs<Cells>,
-    matrices: Pairs<MatrixStore>,
+    maps: Pairs<MapStore>,
     likeness: Likeness,
 }
 
@@ -33,7 +35,7 @@ impl<'a> Shadow<'a> {
     /// The queued work must be done whenever it makes or compares copies.
     pub fn new(real: &'a Machine, other: &'a Machine) -> Self {
         let likeness = Likeness::Bits;
-        Self { real, other, fields: Vec::new(), cells: Vec::new(), matrices: Vec::new(), likeness }
+        Self { real, other, fields: Vec::new(), cells: Vec::new(), maps: Vec::new(), likeness }
     }
 
     pub fn transfer(&mut self, transfer: &Transfer) -> Result<Transfer> {
@@ -101,10 +103,12 @@ impl<'a> Shadow<'a> {
                 let (field, boundaries) = (self.field(&halo.field)?, Rc::new(boundaries));
                 Operand::Halo(Halo { field, boundaries, ..halo.clone() })
             }
-            Operand::Matrix(_) if std::ptr::eq(self.real, self.other) => operand.clone(),
-            Operand::Matrix(matrix) => {
-                let copy = || matrix.copied(self.real, self.other);
-                Operand::Matrix(copy_of(&mut self.matrices, matrix, copy)?)
+            Operand::Mapped(Mapped { map, field, reach }) => {
+                let map = match std::ptr::eq(self.real, self.other) {
+                    true => map.clone(),
+                    false => copy_of(&mut self.maps, map, || map.copied(self.other))?,
+                };
+                Operand::Mapped(Mapped { map, field: self.field(field)?, reach: *reach })
             }
             Operand::Scalar(slot) => Operand::Scalar(self.slot(slot)?),
             Operand::Table(cells) => Operand::Table(self.cells(cells)?),
@@ -128,7 +132,7 @@ impl<'a> Shadow<'a> {
         copy_of(&mut self.fields, field, || {
             let copy = FieldCell::new(field.partition.clone(), field.element, field.made_at);
             let original = field.stored(self.real)?;
-            let storage = Storage::zeros(self.other, &copy, original.pad.max(1))?;
+            let storage = Storage::of_any_size(self.other, &copy, original.pad.max(1))?;
             if original.borrowed == 0 {
                 storage.write(self.other, &field.partition, |within, bytes| {
                     Search { machine: self.real, field, within }.fetch(bytes)

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use kernweave_device::abi::Role;
+use kernweave_device::abi::{Reached, Role};
 
 use super::{After, Apply, Operand, Pass, Side, writes};
 use crate::engine::store::FieldCell;
@@ -16,6 +16,7 @@ const MOST_CALLS: usize = 64;
 pub(crate) const MOST_WORDS: usize = 480;
 /// The words of a matrix's row, which are more than those of any field or table.
 const ROW_WORDS: usize = 44;
+const LINKED_WORDS: usize = 8 + size_of::<Reached>() / 8;
 
 /// How a field is used.
 #[derive(Clone)]
@@ -110,7 +111,8 @@ impl Access {
             let components = portion.slice.count;
             let of_arrays = if portion.taken > 1 { 16 } else { 0 };
             self.words += match (operand, role) {
-                (_, Role::Row) => ROW_WORDS,
+                (_, Role::Row | Role::RowMut) => ROW_WORDS,
+                (_, Role::Linked | Role::LinksMut) => LINKED_WORDS * portion.rounds(),
                 (_, Role::Index { dims }) => 5 * usize::from(dims),
                 (_, Role::Across { .. }) => (10 + of_arrays) * portion.rounds(),
                 (_, Role::Near { .. } | Role::Gather | Role::Line | Role::LineMut) => {

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Halo;
 use crate::backend::device::{Code, Width};
-use crate::engine::store::{Cells, FieldCell, MatrixStore, Slot};
+use crate::engine::store::{Cells, FieldCell, MapStore, Slot};
 
 /// One kernel with its operands. Without a kernel, the one argument is copied to the one output.
 #[derive(Clone)]
@@ -105,6 +105,14 @@ impl Apply {
         })
     }
 
+    /// The matrix whose row the kernel takes, and how.
+    pub fn matrix(&self) -> Option<(&Mapped, Role)> {
+        self.operands().find_map(|operand| match operand {
+            (Operand::Mapped(matrix), role @ (Role::Row | Role::RowMut)) => Some((matrix, role)),
+            _ => None,
+        })
+    }
+
     pub fn slice(&self, place: usize) -> Option<Slice> {
         self.slices.iter().find(|(known, _)| *known == place).map(|(_, slice)| *slice)
     }
@@ -150,8 +158,37 @@ pub(crate) enum Operand {
     /// The elements from one point of a field to the next along an internal axis, as they are when
     /// the launch runs. The axis may be `OVER_COMPONENTS`.
     Stride(Rc<FieldCell>, usize),
-    Matrix(Rc<MatrixStore>),
+    Mapped(Mapped),
     Index,
+}
+
+/// A field that is reached through the links of each point. A matrix is its values, on its pattern.
+#[derive(Clone)]
+pub(crate) struct Mapped {
+    pub map: Rc<MapStore>,
+    pub field: Rc<FieldCell>,
+    pub reach: Reach,
+}
+
+/// Where the value for a link is.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Reach {
+    Link,
+    Target,
+    /// At the target, in the part of this width that has the link's position.
+    Part(Width),
+}
+
+impl Mapped {
+    /// That of the value for a link.
+    pub fn width(&self) -> Width {
+        if let Reach::Part(width) = self.reach { width } else { self.field.element.width }
+    }
+
+    /// Whether the values may lie on other shards.
+    pub fn gathers(&self) -> bool {
+        self.reach != Reach::Link && !self.map.is_direct
+    }
 }
 
 impl Operand {
@@ -168,6 +205,7 @@ impl Operand {
         match self {
             Self::Const(width, _) | Self::PerShard(width, _) | Self::Temp(width, _) => Some(*width),
             Self::Scalar(slot) => Some(slot.cells.width),
+            Self::Mapped(mapped) => Some(mapped.width()),
             _ => self.field().map(|field| field.element.width),
         }
     }
@@ -183,6 +221,7 @@ impl Operand {
     pub fn field(&self) -> Option<&Rc<FieldCell>> {
         match self {
             Self::Field(field) | Self::Halo(Halo { field, .. }) => Some(field),
+            Self::Mapped(mapped) => Some(&mapped.field),
             _ => None,
         }
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{Apply, Operand, Pass, Side, Statement};
 use crate::engine::store::{Cells, FieldCell};
 
-/// A field, a scalar, a table or a matrix that the statements use.
+/// A field, a scalar, a table or a map that the statements use.
 pub(crate) struct Object {
     pub id: u64,
     /// Whether it takes enough memory to matter.
@@ -170,7 +170,11 @@ impl Key {
                     self.words.extend_from_slice(words);
                 }
                 Operand::PerShard(_, words) => words.hash(self),
-                Operand::Matrix(matrix) => self.object(matrix.id, |matrix| matrix),
+                Operand::Mapped(mapped) => {
+                    self.object(mapped.map.id, |map| map);
+                    self.field(&mapped.field);
+                    mapped.reach.hash(self);
+                }
                 Operand::Temp(_, number) => number.hash(self),
                 Operand::Own | Operand::Index => {}
             }
@@ -200,7 +204,7 @@ impl Key {
         });
     }
 
-    /// At its first use, `describe` says how the object differs from a matrix.
+    /// At its first use, `describe` says how the object differs from a map.
     fn object(&mut self, id: u64, describe: impl FnOnce(Object) -> Object) {
         let place = *self.places.entry(id).or_insert(self.objects.len());
         if place == self.objects.len() {

@@ -82,8 +82,8 @@ impl Pass {
 
 /// Whether a kernel changes an operand that has this role.
 pub(crate) fn writes(role: Role) -> bool {
-    use Role::{AddressMut, LineMut, Reduce, TableMut, Update, Write};
-    matches!(role, Update | Write | Reduce(_) | TableMut | LineMut | AddressMut)
+    use Role::{AddressMut, LineMut, LinksMut, Reduce, RowMut, TableMut, Update, Write};
+    matches!(role, Update | Write | Reduce(_) | TableMut | LineMut | LinksMut | RowMut | AddressMut)
 }
 
 /// What a kernel of the raw layer needs besides its arguments.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bytemuck::Zeroable;
 
 use super::exchange::{Copying, Gathering};
-use super::lower::Lowered;
+use super::lower::{Gathered, Lowered};
 use super::packing::copy_run;
 use super::words::Target;
 use super::{Boxes, Command, Commands, Exchange, Meeting, Relay, Stage};
@@ -197,7 +197,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn send_ghosts(&mut self, Gathering { matrix, field, route, .. }: &Gathering) -> Result<()> {
+    fn send_ghosts(&mut self, Gathering { map, field, route, .. }: &Gathering) -> Result<()> {
         let machine = self.machine;
         if route.runs.get().is_none() {
             let table = |local: usize, turn| {
@@ -218,25 +218,16 @@ impl Binder<'_> {
         let storage = field.stored(machine)?;
         for (local, runs) in route.runs.get().into_iter().flatten().enumerate() {
             let Some(runs) = &runs[self.turns[0]] else { continue };
-            let list = &matrix.parts[local].exported;
+            let list = &map.parts[local].exported;
             let runs = Boxes {
                 address: runs.address(),
                 count: (runs.bytes() / size_of::<BoxCopy>()) as u64,
                 points: (list.bytes() / size_of::<u32>()) as u64,
             };
-            let first = matrix.partition.box_of(machine.local.start + local).lo;
-            let from = storage.parts[local].address(first);
+            let (own, part) =
+                (map.targets.box_of(machine.local.start + local), &storage.parts[local]);
             let gate = self.gates.of(local);
-            self.launch(
-                local,
-                runs.copy_listed(
-                    list.address(),
-                    from,
-                    storage.parts[local].gap,
-                    storage.width,
-                    gate,
-                ),
-            )?;
+            self.launch(local, runs.copy_listed(list.address(), part, own, storage.width, gate))?;
         }
         self.commands.kept.push(route.clone());
         Ok(())
@@ -279,15 +270,14 @@ impl Binder<'_> {
 
     /// On a GPU the long rows of a matrix are summed ahead of the pass that takes their products.
     fn sum_long_rows(&mut self, pass: &Lowered, target: &Target) -> Result<()> {
-        for (number, (matrix, field)) in pass.gathers.iter().enumerate() {
-            let long = matrix.parts[target.local].long_rows.as_ref();
-            let Some(long) = long.filter(|long| long.width == field.element.width) else {
-                continue;
-            };
+        for (number, Gathered { map, field, values }) in pass.gathers.iter().enumerate() {
+            let long = map.parts[target.local].long_rows.as_ref();
+            let long = long.filter(|long| long.width == field.element.width);
+            let Some((long, values)) = long.zip(values.as_ref()) else { continue };
             for (of_sums, tasks) in (0..).zip(&long.tasks) {
                 let count = tasks.bytes() / size_of::<[u32; 3]>();
                 let mut words = Vec::new();
-                target.push_row(self.machine, matrix, 0, &mut words);
+                target.push_row(self.machine, map, values, 0, &mut words)?;
                 target.push_gather(self.machine, pass, number, &mut words)?;
                 words.extend([tasks.address(), count as u64, of_sums]);
                 let a_warp_each = Shape::Points([1, 1, 32 * count as u32]);

@@ -1,16 +1,15 @@
 //! All that a stage moves between and within the shards this time: stale halos, the ghosts of
-//! matrices, or the points of a transfer.
+//! maps, or the points of a transfer.
 
 use std::rc::Rc;
 
 use super::copies::{Copies, Copy, Manner, Shape};
 use super::fill::Fill;
+use super::lower::Gathered;
 use super::{Stage, Work};
 use crate::backend::comm::{Call, Detail};
 use crate::engine::plan::{Beyond, Transfer};
-use crate::engine::store::{
-    Cuboid, FieldCell, Filled, Machine, MatrixStore, Route, State, Storage,
-};
+use crate::engine::store::{Cuboid, FieldCell, Filled, Machine, MapStore, Route, State, Storage};
 use crate::error::Result;
 
 pub(super) struct Copying<'a> {
@@ -36,7 +35,7 @@ pub(super) struct Filling<'a> {
 pub(super) struct Gathering<'a> {
     /// The gather's place among the stage's.
     pub number: usize,
-    pub matrix: &'a MatrixStore,
+    pub map: &'a MapStore,
     pub field: &'a FieldCell,
     pub route: Rc<Route>,
     pub call: Call,
@@ -45,7 +44,7 @@ pub(super) struct Gathering<'a> {
 #[derive(Default)]
 pub(crate) struct Exchange<'a> {
     pub(super) copies: Vec<Copying<'a>>,
-    /// For the matrices that have ghosts anywhere.
+    /// For the maps that have ghosts anywhere.
     pub(super) gathers: Vec<Gathering<'a>>,
 }
 
@@ -107,24 +106,24 @@ impl<'a> Exchange<'a> {
             let filling = Some(Filling { number, fill, wanted, needs_kernels });
             this.copies.push(Copying { filling, ..copying });
         }
-        for (number, (matrix, field)) in stage.gathers().iter().enumerate() {
-            if !matrix.has_ghosts {
+        for (number, Gathered { map, field, .. }) in stage.gathers().iter().enumerate() {
+            if !map.has_ghosts {
                 continue;
             }
             let call = call("ghost exchange", field);
             let key = (field.element.width.size, number);
-            let mut routes = matrix.routes.borrow_mut();
+            let mut routes = map.routes.borrow_mut();
             let route = match routes.iter().find(|(known, _)| *known == key) {
                 Some((_, route)) => route.clone(),
                 None if !may_make => return Ok(None),
                 None => {
-                    Route::describe(machine, call, &matrix.messages);
-                    let route = Rc::new(Route::new(machine, call, &matrix.messages, key.0)?);
+                    Route::describe(machine, call, &map.messages);
+                    let route = Rc::new(Route::new(machine, call, &map.messages, key.0)?);
                     routes.push((key, route.clone()));
                     route
                 }
             };
-            this.gathers.push(Gathering { number, matrix, field, route, call });
+            this.gathers.push(Gathering { number, map, field, route, call });
         }
         Ok(Some(this))
     }
@@ -152,9 +151,9 @@ impl<'a> Exchange<'a> {
         let shard = machine.local.start + local;
         let fillings = self.copies.iter().flat_map(|copying| &copying.filling);
         let halos = fillings.map(|filling| filling.fill.interior(shard, filling.needs_kernels));
-        let rows = self.gathers.iter().map(|Gathering { matrix, .. }| {
-            let rows = &matrix.parts[local].interior;
-            matrix.partition.whole().with(2, rows.start, rows.end)
+        let rows = self.gathers.iter().map(|Gathering { map, .. }| {
+            let rows = &map.parts[local].interior;
+            map.points.whole().with(2, rows.start, rows.end)
         });
         halos.chain(rows).reduce(|a, b| a.intersect(&b))
     }

@@ -12,6 +12,7 @@ mod commands;
 mod copies;
 mod exchange;
 mod fill;
+mod links;
 mod lower;
 mod packing;
 mod rooms;

@@ -21,7 +21,7 @@ thread_local! {
         static BY_ROWS: Descriptor = Descriptor::with::<CopyBoxes, ()>(copy_rows);
         routine(Code(&BY_ROWS), 4)
     };
-    static LISTED: Rc<Routine> = routine(Code::of(CopyListed), 7);
+    static LISTED: Rc<Routine> = routine(Code::of(CopyListed), 10);
     static RUN: Rc<Routine> = routine(Code::of(CopyRun), 3);
 }
 
@@ -57,9 +57,12 @@ impl Boxes {
         launch(BOXES.with(Rc::clone), &[self.address, self.count, from, to], self.points, of, gate)
     }
 
-    /// Takes them as runs, and copies the points that are listed at `list` into them.
-    pub fn copy_listed(self, list: u64, from: u64, gap: i64, of: Width, gate: Gate) -> Launch {
-        let words = [list, self.points, self.address, self.count, from, gap as u64, of.size as u64];
+    /// Takes them as runs, and copies into them the points of a shard's `own` box that are listed at
+    /// `list`.
+    pub fn copy_listed(self, list: u64, from: &Part, own: Cuboid, of: Width, gate: Gate) -> Launch {
+        let mut words = vec![list, self.points, self.address, self.count, from.address(own.lo)];
+        words.extend(bytemuck::cast_slice(&[from.block(own)]));
+        words.extend([from.gap as u64, of.size as u64]);
         launch(LISTED.with(Rc::clone), &words, self.points, of, gate)
     }
 }

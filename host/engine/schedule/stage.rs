@@ -7,12 +7,12 @@ use kernweave_device::abi::{Role, Type};
 
 use super::chain::Sweep;
 use super::fill::Fill;
-use super::lower::{Lowered, Part, Source, lower};
+use super::lower::{Gathered, Lowered, Part, Source, lower};
 use super::{Commands, Exchange};
 use crate::backend::comm::{Call, Detail};
 use crate::engine::check::call_of;
 use crate::engine::plan::{Access, After, Apply, Group, Operand, Raw, Transfer};
-use crate::engine::store::{Cells, Cuboid, FieldCell, Machine, MatrixStore};
+use crate::engine::store::{Cells, Cuboid, FieldCell, Machine};
 use crate::error::Result;
 
 /// Swaps hand a stage this many different sets of storage in all but rare programs.
@@ -94,7 +94,7 @@ impl Stage {
         let fills = halos.map(|(halo, wraps)| Fill::new(halo.clone(), *wraps, group.site));
         let fills = Vec::from_iter(fills);
         let sources = pass.iter().flat_map(|pass| &pass.sources);
-        let gathered = pass.iter().flat_map(|pass| &pass.gathers).map(|(_, field)| field);
+        let gathered = pass.iter().flat_map(|pass| &pass.gathers).map(|gather| &gather.field);
         let lenders = fills.iter().flat_map(|fill| fill.lenders().chain(fill.others()));
         let mut fields = Vec::from_iter(
             sources.filter_map(Source::field).chain(gathered).chain(lenders).cloned(),
@@ -144,14 +144,13 @@ impl Stage {
         self.raw().is_some_and(|raw| raw.foreign.is_some())
     }
 
-    /// The matrices of its pass, each with a field that is gathered through it.
-    pub(super) fn gathers(&self) -> &[(Rc<MatrixStore>, Rc<FieldCell>)] {
+    pub(super) fn gathers(&self) -> &[Gathered] {
         self.pass.as_ref().map_or(&[], |pass| &pass.gathers)
     }
 
     /// The fields of which it may need points from other shards.
     pub fn exchanged(&self) -> impl Iterator<Item = &Rc<FieldCell>> {
-        let gathered = self.gathers().iter().map(|(_, field)| field);
+        let gathered = self.gathers().iter().map(|gather| &gather.field);
         self.fills.iter().map(|fill| &fill.halo.field).chain(gathered)
     }
 

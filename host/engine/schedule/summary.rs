@@ -9,7 +9,9 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::chain::Sweep;
 use super::{Room, Schedule, Stage, Step, Work};
 use crate::backend::device::{Shape, Usage};
-use crate::engine::plan::{Access, After, Apply, Group, Operand, Transfer, Use, writes};
+use crate::engine::plan::{
+    Access, After, Apply, Group, Mapped, Operand, Slice, Transfer, Use, writes,
+};
 use crate::engine::store::{FieldCell, Machine};
 use crate::error::line_of;
 
@@ -218,9 +220,14 @@ impl Group {
             (loaded + stored) * points * used.field.element.width.unit().size as u64
         };
         let args = self.passes.iter().flat_map(|pass| &pass.calls).flat_map(|call| &call.args);
-        let matrices =
-            args.map(|arg| if let Operand::Matrix(matrix) = arg { matrix.bytes } else { 0 });
-        Access::of(&self.passes).fields.iter().map(of_field).chain(matrices).sum()
+        let mut maps = Vec::from_iter(args.filter_map(|arg| match arg {
+            Operand::Mapped(Mapped { map, .. }) => Some((map.id, map.bytes)),
+            _ => None,
+        }));
+        maps.sort_unstable();
+        maps.dedup();
+        let maps = maps.into_iter().map(|(_, bytes)| bytes);
+        Access::of(&self.passes).fields.iter().map(of_field).chain(maps).sum()
     }
 
     /// How many components of a field it loads, and how many it writes. A kernel that takes a whole
@@ -229,8 +236,12 @@ impl Group {
         let mut uses = vec![[false; 2]; field.element.width.components];
         let portions = self.passes.iter().flat_map(|pass| &pass.calls).flat_map(Apply::portions);
         let is_it = |operand: &Operand| operand.id() == Some(field.id);
-        for (_, role, portion) in portions.filter(|(operand, ..)| is_it(operand)) {
-            for [loaded, written] in &mut uses[portion.slice.first..][..portion.slice.count] {
+        for (operand, role, portion) in portions.filter(|(operand, ..)| is_it(operand)) {
+            let slice = match operand {
+                Operand::Mapped(_) => Slice::all(field.element.width),
+                _ => portion.slice,
+            };
+            for [loaded, written] in &mut uses[slice.first..][..slice.count] {
                 *loaded |= role != Role::Write && !*written;
                 *written |= writes(role);
             }

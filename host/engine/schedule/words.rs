@@ -2,7 +2,8 @@
 
 use super::lower::{Lowered, Source};
 use super::{Exchange, Room};
-use crate::engine::store::{Cuboid, FieldCell, Machine, MatrixStore, OVER_COMPONENTS, Part};
+use crate::engine::plan::Mapped;
+use crate::engine::store::{Cuboid, FieldCell, Machine, OVER_COMPONENTS, Part};
 use crate::error::Result;
 
 /// Where a launch runs.
@@ -22,7 +23,7 @@ impl Target<'_> {
         Self { local, points, ghosts: None, shares: &[], rooms: None }
     }
 
-    fn part(&self, machine: &Machine, field: &FieldCell) -> Result<Part> {
+    pub fn part(&self, machine: &Machine, field: &FieldCell) -> Result<Part> {
         let room = self.rooms.and_then(|rooms| rooms.iter().find(|room| room.field.id == field.id));
         let is_stored = |room: &&Room| {
             let storage = field.storage.borrow();
@@ -84,11 +85,15 @@ impl Target<'_> {
                 }
                 Source::Table(cells) => words.extend([cells.address(local), cells.len as u64]),
                 Source::Shares => words.extend(self.shares),
-                Source::Row(matrix) => {
-                    let row = first[2] - matrix.partition.box_of(shard).lo[2];
-                    self.push_row(machine, matrix, row as u64, words);
+                Source::Row(Mapped { map, field, .. }) => {
+                    let row = first[2] - map.points.box_of(shard).lo[2];
+                    self.push_row(machine, map, field, row as u64, words)?;
                 }
                 Source::Gather(number) => self.push_gather(machine, lowered, *number, words)?,
+                Source::List(map) => self.push_list(machine, map, words),
+                Source::Linked(mapped, component, gather) => {
+                    self.push_linked(machine, mapped, *component, *gather, words)?;
+                }
                 Source::Across(halo, component) => {
                     let (partition, size) =
                         (&halo.field.partition, halo.field.element.width.unit().size);
@@ -105,40 +110,5 @@ impl Target<'_> {
             }
         }
         Ok(all)
-    }
-
-    /// A `Row` whose first point is this `row` of the shard.
-    pub fn push_row(
-        &self,
-        machine: &Machine,
-        matrix: &MatrixStore,
-        row: u64,
-        words: &mut Vec<u64>,
-    ) {
-        let rows = matrix.partition.box_of(machine.local.start + self.local).points();
-        words.extend([row, 0, 0, 1]);
-        matrix.parts[self.local].push_words(rows, self.ghosts.is_some(), words);
-    }
-
-    pub fn push_gather(
-        &self,
-        machine: &Machine,
-        lowered: &Lowered,
-        number: usize,
-        words: &mut Vec<u64>,
-    ) -> Result<()> {
-        let (local, (matrix, field)) = (self.local, &lowered.gathers[number]);
-        let (own, part) =
-            (matrix.partition.box_of(machine.local.start + local), &matrix.parts[local]);
-        let inbox = self.ghosts.filter(|_| part.ghosts > 0).map(|(exchange, turn)| {
-            let gathering = exchange.gathers.iter().find(|gathering| gathering.number == number);
-            gathering.expect("the matrix has ghosts").route.inbox(local, turn)
-        });
-        let before = own.points() * field.element.width.size as u64;
-        let sums = part.long_rows.as_ref().map_or(Ok(0), |long| long.sums(number))?;
-        words.push(self.part(machine, field)?.address(own.lo));
-        words.push(inbox.map_or(0, |inbox| inbox.wrapping_sub(before)));
-        words.extend([own.points(), sums, u64::from(inbox.is_some())]);
-        Ok(())
     }
 }

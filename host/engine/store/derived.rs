@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::ledger::{Ledger, Pool};
 use super::machine::Shard;
-use super::{Machine, MatrixPart, MatrixStore, Need, fresh_id};
-use crate::backend::device::{Buffer, Device, Space};
+use super::{Machine, MapPart, MapStore, Need, fresh_id};
+use crate::backend::device::{Buffer, Device};
 use crate::error::Result;
 
 impl Machine {
@@ -45,38 +45,29 @@ impl Machine {
     }
 }
 
-impl MatrixStore {
-    /// A copy on `cpus`, which is the [`on_cpus`](Machine::on_cpus) of the matrix's `machine`. The
+impl MapStore {
+    /// A copy on `cpus`, which is the [`on_cpus`](Machine::on_cpus) of the map's machine. The
     /// queued work must be done.
-    pub fn copied(&self, machine: &Machine, cpus: &Machine) -> Result<Self> {
-        let copy_part = |(local, part): (usize, &MatrixPart)| {
-            let copy = |buffer: &Buffer| -> Result<Buffer> {
-                let copy = Buffer::zeros(&cpus.devices[local], Space::Own, buffer.bytes())?;
-                // SAFETY: the two buffers have the same length, and the new one is on the host.
-                unsafe {
-                    let into =
-                        std::slice::from_raw_parts_mut(copy.address() as *mut u8, copy.bytes());
-                    if !into.is_empty() {
-                        machine.devices[local].download(buffer.address(), into)?;
-                    }
-                }
-                Ok(copy)
-            };
-            Ok(MatrixPart {
-                bands: part.bands.clone(),
-                values: copy(&part.values)?,
+    pub fn copied(&self, cpus: &Machine) -> Result<Self> {
+        let copy_part = |(local, part): (usize, &MapPart)| {
+            let copy =
+                |buffer: &Buffer| Buffer::holding(&cpus.devices[local], &buffer.read_all::<u32>()?);
+            Ok(MapPart {
+                order: part.order.clone(),
                 starts: copy(&part.starts)?,
-                columns: copy(&part.columns)?,
+                links: copy(&part.links)?,
                 long_rows: None,
                 interior: part.interior.clone(),
                 exported: copy(&part.exported)?,
                 ..*part
             })
         };
-        let nothing = Need { name: "a matrix".into(), bytes: vec![0; cpus.shards.len()] };
+        let nothing = Need { name: "a map".into(), bytes: vec![0; cpus.shards.len()] };
         Ok(Self {
             id: fresh_id(),
-            partition: self.partition.clone(),
+            points: self.points.clone(),
+            targets: self.targets.clone(),
+            links: self.links.clone(),
             parts: self.parts.iter().enumerate().map(copy_part).collect::<Result<_>>()?,
             messages: self.messages.clone(),
             routes: Default::default(),

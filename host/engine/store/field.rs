@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Element, Machine, Need, Partition, Reservation, fresh_id};
+use kernweave_device::abi::Block;
+
+use super::{Cuboid, Element, Machine, Need, Partition, Reservation, fresh_id};
 use crate::backend::device::{Buffer, Space, Width};
 use crate::error::{Error, Result, Site, line_of};
 
@@ -150,6 +152,12 @@ impl Part {
         Self { buffer: None, ..*self }
     }
 
+    /// How a kernel finds the points of the shard's `own` box by their numbers.
+    pub fn block(&self, own: Cuboid) -> Block {
+        let inner = [1, 2].map(|axis| own.extents()[axis] as u32);
+        Block { inner, strides: [0, 1].map(|axis| self.strides[axis] as u64) }
+    }
+
     pub fn address_of(&self, position: [i64; 3], component: usize) -> u64 {
         self.address(position).wrapping_add_signed(self.gap * component as i64)
     }
@@ -237,16 +245,25 @@ impl Storage {
     }
 
     pub fn zeros(machine: &Machine, field: &FieldCell, pad: i64) -> Result<Self> {
-        let (partition, size) = (&*field.partition, field.element.width.size);
-        let need = Need { name: field.label(), bytes: Self::bytes(partition, size, pad) };
-        let reservation = Some(machine.ledger.reserve(need)?);
-        let most = (0..partition.shards()).map(|shard| partition.box_of(shard).points()).max();
-        if let Some(most @ MOST_POINTS..) = most {
+        let partition = &field.partition;
+        if let Some(most @ MOST_POINTS..) = partition.points().max() {
+            machine.ledger.check(&[Self::need(field, pad)])?;
             return Err(Error::Memory(format!(
                 "a shard holds fewer than {MOST_POINTS} points, not {most}; name a device several \
                  times to give it more shards, as in --devices gpu0,gpu0"
             )));
         }
+        Self::of_any_size(machine, field, pad)
+    }
+
+    fn need(field: &FieldCell, pad: i64) -> Need {
+        let bytes = Self::bytes(&field.partition, field.element.width.size, pad);
+        Need { name: field.label(), bytes }
+    }
+
+    /// Zeros for a field that may have too many points for a pass over them.
+    pub fn of_any_size(machine: &Machine, field: &FieldCell, pad: i64) -> Result<Self> {
+        let reservation = Some(machine.ledger.reserve(Self::need(field, pad))?);
         let parts = machine.own().map(|(shard, device)| {
             Part::laid_out(field, shard, pad, |bytes| {
                 Buffer::zeros(device, Space::Own, bytes).map(Some)

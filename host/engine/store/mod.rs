@@ -1,5 +1,5 @@
 //! Where data lives: the shards of a job, the ways to cut an index space over them, and the memory
-//! of fields, scalars and matrices. Nothing here runs a statement.
+//! of fields, scalars and maps. Nothing here runs a statement.
 
 mod arena;
 mod cells;
@@ -12,7 +12,7 @@ mod gates;
 mod ledger;
 mod long_rows;
 mod machine;
-mod matrix;
+mod map;
 mod meetings;
 mod partition;
 mod pieces;
@@ -34,7 +34,7 @@ pub(crate) use gates::Gates;
 pub(crate) use ledger::{Need, Reservation};
 pub(crate) use long_rows::{LongRow, LongRows};
 pub(crate) use machine::{Choice, Machine};
-pub(crate) use matrix::{MatrixPart, MatrixStore};
+pub(crate) use map::{MapPart, MapStore, Order, bits_for};
 pub(crate) use partition::{Partition, axes_of, cut_by_weights, least_surface};
 pub(crate) use route::{Message, Route};
 pub(crate) use shares::Shares;

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 
@@ -47,6 +48,30 @@ impl Partition {
         }
         let (faces, order) = ([false; 3], [0, 1, 2]);
         Self { dims, cuts, owners, faces, halo_when_empty: false, order, hash: 0, blocks }.hashed()
+    }
+
+    /// One axis, of which each shard in turn has this many points.
+    pub fn of_counts(counts: impl IntoIterator<Item = u64>) -> Self {
+        let mut cuts = vec![0];
+        counts.into_iter().for_each(|count| cuts.push(cuts[cuts.len() - 1] + count as i64));
+        let shards = cuts.len() - 1;
+        Self::new(1, [vec![0, 1], vec![0, 1], cuts], (0..shards).collect(), shards)
+    }
+
+    /// On one axis, the points of a shard.
+    pub fn range_of(&self, shard: usize) -> Range<u64> {
+        self.cuts[2][shard] as u64..self.cuts[2][shard + 1] as u64
+    }
+
+    /// On one axis, the shard that holds a point.
+    #[inline]
+    pub fn shard_at(&self, point: u64) -> usize {
+        self.block_at(2, point as i64)
+    }
+
+    /// The number of points on each shard.
+    pub fn points(&self) -> impl Iterator<Item = u64> + Clone {
+        (0..self.shards()).map(|shard| self.box_of(shard).points())
     }
 
     /// Call this after changing a field.

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use bytemuck::Pod;
 
-use super::slabs::{SharedFile, Slab, Values};
+use super::slabs::{SharedFile, Slab};
+use super::values::Values;
 use crate::api::field::{Field, Layout, Runtime, Scalar, World};
 use crate::backend::comm::Call;
 use crate::engine::store::Machine;
@@ -73,10 +74,10 @@ impl<'a> Checkpoint<'a> {
         field: &'a Field<T>,
         refusal: Error,
     ) -> Self {
-        use super::slabs::Visit;
+        use super::values::Visit;
         use crate::engine::store::Cuboid;
 
-        let Values { partition, width, read } = Values::of(field);
+        let Values { partition, width, prepare, read } = Values::of(field);
         let read = move |within: &Cuboid, visit: &mut Visit| {
             read(within, &mut |piece, bytes| {
                 // Without an early exit the loop vectorises.
@@ -85,7 +86,7 @@ impl<'a> Checkpoint<'a> {
                 if is_finite { visit(piece, bytes) } else { Err(refusal.clone()) }
             })
         };
-        self.with(name, field, Values { partition, width, read: Box::new(read) })
+        self.with(name, field, Values { partition, width, prepare, read: Box::new(read) })
     }
 
     fn with<T: Pod>(mut self, name: &str, field: &'a Field<T>, values: Values<'a>) -> Self {

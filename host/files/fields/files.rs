@@ -5,8 +5,9 @@ use std::path::Path;
 
 use bytemuck::Pod;
 
-use super::slabs::{SharedFile, Values};
+use super::slabs::SharedFile;
 use super::snapshot::Snapshot;
+use super::values::Values;
 use crate::api::field::{Field, Layout};
 use crate::backend::comm::{Call, note_progress};
 use crate::engine::store::{Cuboid, Partition};
@@ -51,6 +52,7 @@ impl<T: Pod> Field<T> {
                 values = values.respelt(frame::LINE, move |bytes| frame::lines(item.dtype, bytes));
                 Frame::market(&item, &shape)
             }
+            "vtu" => Err("a .vtu file needs the mesh; use `mesh.snapshot()`".into()),
             _ => Err("the name must end in .npy, .vti, .png or .mtx".into()),
         };
         let frame = machine.comm.agree(call, frame.map_err(|cause| refusal(path, cause)))?;
@@ -130,7 +132,7 @@ impl Layout {
         mut fill: impl FnMut(&Region, &mut [T]) -> Result<()>,
     ) -> Result<Field<T>> {
         let (machine, partition) = (self.runtime.machine(), &self.partition);
-        let field = Field::new(self, call.site).allocated(call.site)?;
+        let mut field = Field::new(self, call.site).allocated(call.site)?;
         let storage = field.cell().stored(machine)?;
         machine.comm.on_file(call, "reading", path, || {
             storage.write_in_pieces(machine, partition, bytes, |piece, bytes| {
@@ -138,6 +140,9 @@ impl Layout {
                 fill(&region(partition, piece), bytemuck::cast_slice_mut(bytes))
             })
         })?;
+        if let Some(order) = &self.file_order {
+            field.copy_from_slice(&order.to_points(call, &field.own_values()?)?)?;
+        }
         Ok(field)
     }
 }

@@ -8,9 +8,12 @@ mod picture;
 mod series;
 mod slabs;
 mod snapshot;
+mod topology;
+mod values;
 
 pub use checkpoint::{Checkpoint, Saved};
 pub use series::Series;
 #[cfg(feature = "cli")]
 pub(crate) use slabs::SharedFile;
 pub use snapshot::Snapshot;
+pub(crate) use topology::Topology;

@@ -16,7 +16,7 @@ use crate::backend::disk::atomic::{Pending, write_whole};
 use crate::backend::disk::{bad_line, unreadable, unwritable, warn};
 use crate::error::{Error, Result};
 use crate::files::pvd::{self, DataSet, Flaw};
-use crate::files::vti::is_unwritable;
+use crate::files::vtk::is_unwritable;
 use crate::files::{has_extension, refusal};
 
 /// The most bytes of a list, which is enough for a million snapshots.
@@ -25,7 +25,7 @@ const MAX_LIST: u64 = 256 << 20;
 /// A `.pvd` file that lists [`Snapshot`]s by time, which ParaView plays as an animation.
 /// [`World::series`] starts one, and [`World::resume_series`] goes on with it.
 ///
-/// The snapshots of `run.pvd` lie beside it as `run-000000.vti` and so on. A number whose file exists
+/// The snapshots of `run.pvd` lie beside it as `run-000000.vti` and so on, or as `.vtu` for a mesh. A number whose file exists
 /// is skipped, so no result is ever replaced.
 pub struct Series {
     world: World,
@@ -90,7 +90,7 @@ impl Series {
         }
         world.0.settle(call)?;
         let comm = &world.0.machine().comm;
-        let name = || list.as_mut().map_or(Ok(None), |list| list.file_for(time));
+        let name = || list.as_mut().map_or(Ok(None), |list| list.file_for(time, snapshot.ending()));
         let name = comm.on_file(call, "writing", path, name)?;
         let Some(file) = comm.all_gather(call, &name)?.swap_remove(0) else { return Ok(()) };
         snapshot.write(call, &path.with_file_name(&file))?;
@@ -176,7 +176,7 @@ impl List {
     }
 
     /// The name for the snapshot of `time`, unless the run before has saved that.
-    fn file_for(&mut self, time: f64) -> Result<Option<String>> {
+    fn file_for(&mut self, time: f64, ending: &str) -> Result<Option<String>> {
         self.require_finite(time)?;
         self.require_unchanged()?;
         match self.sets.last().map(|set| set.time) {
@@ -187,7 +187,7 @@ impl List {
             }
             _ => {}
         }
-        let (number, file) = self.unused(self.next, |n| format!("{}-{n:06}.vti", self.stem));
+        let (number, file) = self.unused(self.next, |n| format!("{}-{n:06}.{ending}", self.stem));
         self.next = number;
         Ok(Some(file))
     }
@@ -234,7 +234,8 @@ impl List {
 
 /// The number in the name of a snapshot of the series `stem`.
 fn number_of(file: &str, stem: &str) -> Option<u32> {
-    file.strip_prefix(stem)?.strip_prefix('-')?.strip_suffix(".vti")?.parse().ok()
+    let numbered = file.strip_prefix(stem)?.strip_prefix('-')?;
+    [".vti", ".vtu"].iter().find_map(|ending| numbered.strip_suffix(ending))?.parse().ok()
 }
 
 /// The bytes of a list, if there is one.

@@ -7,12 +7,10 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bytemuck::Pod;
-
-use crate::api::field::Field;
+use super::values::Values;
 use crate::backend::comm::{Call, Comm};
 use crate::backend::disk::atomic::{Draft, Pending};
-use crate::engine::store::{Cuboid, Machine, Partition};
+use crate::engine::store::{Cuboid, Machine};
 use crate::error::Result;
 use crate::files::array::Region;
 use crate::files::frame::Frame;
@@ -22,44 +20,6 @@ const SLAB: u64 = 4 << 20;
 /// Each host has one writer, as far as that stays within these numbers.
 const FEWEST_WRITERS: usize = 4;
 const MOST_WRITERS: usize = 32;
-
-/// Takes a piece of a field and its bytes in the file, in C order.
-pub(super) type Visit<'a> = dyn FnMut(Cuboid, &[u8]) -> Result<()> + 'a;
-
-/// A field's values as they stand in a file, in C order.
-pub(super) struct Values<'a> {
-    pub partition: &'a Partition,
-    /// The bytes of a point.
-    pub width: u64,
-    /// Shows this rank's points within a box, shard by shard. The queued work must be done.
-    pub read: Box<Read<'a>>,
-}
-
-type Read<'a> = dyn Fn(&Cuboid, &mut Visit) -> Result<()> + 'a;
-
-impl<'a> Values<'a> {
-    /// With the bytes that the field has in memory.
-    pub fn of<T: Pod>(field: &'a Field<T>) -> Self {
-        let (machine, partition) = (field.runtime().machine(), &field.layout().partition);
-        let read = move |within: &Cuboid, visit: &mut Visit| {
-            field.stored()?.read(machine, partition, within, visit)
-        };
-        Self { partition, width: size_of::<T>() as u64, read: Box::new(read) }
-    }
-
-    /// With the `width` bytes a point that `spell` makes of the present ones.
-    pub fn respelt(self, width: usize, spell: impl Fn(&[u8]) -> Vec<u8> + 'a) -> Self {
-        let Self { partition, read, .. } = self;
-        let read = move |within: &Cuboid, visit: &mut Visit| {
-            read(within, &mut |piece, bytes| visit(piece, &spell(bytes)))
-        };
-        Self { partition, width: width as u64, read: Box::new(read) }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.partition.whole().points() * self.width
-    }
-}
 
 /// A file in the making, which vanishes unless it is committed. All ranks make each call together.
 pub(crate) struct SharedFile<'a> {
@@ -126,6 +86,7 @@ impl<'a> SharedFile<'a> {
         mut finish: impl FnMut(&mut Slab) -> Result<()>,
     ) -> Result<()> {
         let comm = &self.machine.comm;
+        fields.iter().try_for_each(|(_, values)| (values.prepare)(self.call))?;
         let writers = writers(comm);
         // Each writer has a stretch of the file, so different ranks serve them at one time.
         let rounds = numbers.len().div_ceil(writers.len());

@@ -44,6 +44,25 @@ pub(crate) fn starts_with(path: &Path, magic: &[u8]) -> bool {
     path.is_file() && look() && start == magic
 }
 
+/// The bytes of a file, unzipped, and in UTF-8 if it starts with a mark of its encoding.
+pub(super) fn decoded(path: &Path) -> Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::with_capacity(BLOCK / 4, input::open(path)?);
+    let start = file.fill_buf().map_err(|error| unreadable(path, error))?;
+    let bytes: Box<dyn Read + Send> = match start.starts_with(b"\x1f\x8b") {
+        true => Box::new(MultiGzDecoder::new(file)),
+        false => Box::new(file),
+    };
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+/// A failure to read those.
+pub(super) fn read_error(path: &Path, error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(_) => unreadable(path, error),
+        None => unreadable(path, format!("the gzip data is damaged or cut short ({error})")),
+    }
+}
+
 /// A text file, read once from its start to its end.
 pub(crate) struct Text {
     path: PathBuf,
@@ -65,10 +84,7 @@ impl Stop {
     fn into_error(self, path: &Path, line: u64) -> Error {
         match self {
             Self::LongLine => bad_line(path, line, "the line is longer than the limit of 1 MiB"),
-            Self::Io(error) if error.raw_os_error().is_some() => unreadable(path, error),
-            Self::Io(error) => {
-                unreadable(path, format!("the gzip data is damaged or cut short ({error})"))
-            }
+            Self::Io(error) => read_error(path, error),
         }
     }
 }
@@ -76,13 +92,7 @@ impl Stop {
 impl Text {
     /// Refuses a binary file, and says that it `expected` something else.
     pub(crate) fn open(path: &Path, expected: &str) -> Result<Self> {
-        let fail = |error| unreadable(path, error);
-        let mut file = BufReader::with_capacity(BLOCK / 4, input::open(path)?);
-        let gzipped = file.fill_buf().map_err(fail)?.starts_with(b"\x1f\x8b");
-        let bytes: Box<dyn Read + Send> =
-            if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        let reader = Box::new(text);
+        let reader = decoded(path)?;
         let mut text = Self { path: path.into(), reader, ahead: Vec::new(), taken: 0, line: 0 };
         text.read_block().map_err(|stop| stop.into_error(path, 1))?;
         let lines = text.ahead[..text.ahead.len().min(SNIFFED)].split(|&byte| byte == b'\n');

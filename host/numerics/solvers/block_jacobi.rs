@@ -65,6 +65,7 @@ struct Blocks {
 impl Blocks {
     #[track_caller]
     fn inverses<T: Float>(a: &Matrix<T>, size: usize) -> Result<Self> {
+        a.require_square("block Jacobi")?;
         let (layout, own) = (a.layout(), a.layout().own_range());
         let (machine, call) =
             (layout.runtime.machine(), Call::new("block Jacobi", Location::caller()));

@@ -33,6 +33,7 @@ impl<T: Float> Jacobi<T> {
     /// Takes the new values of a matrix, without allocating.
     #[track_caller]
     pub fn update(&mut self, a: &Matrix<T>) -> Result<()> {
+        a.require_square("Jacobi")?;
         launch(Diagonal, &mut self.inverse, a);
         self.invert()
     }

@@ -54,7 +54,7 @@ impl<T: Float> Operator<T> for Matrix<T> {
     }
 
     fn maps_constants_to_zero(&self) -> Option<bool> {
-        Some(self.profile.maps_constants_to_zero)
+        self.is_balanced()
     }
 }
 

@@ -43,7 +43,7 @@ impl<'a, T: Float> RowScales<'a, T> {
         Self {
             write_inverse: Box::new(move |inverse| launch(InverseScale, inverse, a)),
             write_pivots: Some(Box::new(move |inverse| launch(InversePivot, inverse, a))),
-            range: Some(a.profile.scales),
+            range: a.scale_range(),
         }
     }
 }

@@ -1,49 +1,95 @@
 //! Puts a source's rows onto this rank's shards: survey, agree, reserve, and only then allocate.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use bytemuck::Pod;
 use kernweave_device::Float;
-use kernweave_device::abi::{self, LONG_ROW};
+use kernweave_device::abi::LONG_ROW;
 use rayon::prelude::*;
 
 use super::Format;
 use super::echoes::{self, Bands};
 use super::format::{Arrays, Frame, Scheme};
-use super::ghosts::{Traffic, rows_of};
 use super::source::RowSource;
 use super::survey::{Bounds, Extent, Survey};
-use crate::api::field::Layout;
+use crate::api::field::{Field, Layout};
+use crate::api::maps::ghosts::{Traffic, of_all_shards};
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Device, Space};
-use crate::engine::store::{LongRows, Machine, MatrixPart, MatrixStore, Need, fresh_id};
+use crate::engine::store::{
+    LongRows, Machine, MapPart, MapStore, Need, Order, Partition, Storage, fresh_id,
+};
 use crate::error::{Error, Result};
 
 /// Kernels count a shard's rows in 31 bits, and its columns and entries in 32.
 pub(super) const MOST_ROWS: u64 = i32::MAX as u64;
 const MOST_INDICES: u64 = u32::MAX as u64;
 
-/// A matrix on its shards, with what the host knows of them.
-pub(super) struct Assembled {
-    pub store: Rc<MatrixStore>,
-    pub format: Format,
-    pub entries: u64,
-    /// One for each of this rank's shards.
-    pub frames: Vec<Frame>,
+/// The layouts of a matrix's rows and columns.
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub rows: Layout,
+    pub columns: Layout,
 }
 
-/// Refuses a layout that cannot hold a matrix, before any of its rows is looked at.
-pub(super) fn check_layout(layout: &Layout) -> Result<()> {
-    let partition = &layout.partition;
-    if partition.dims != 1 || !partition.owners.iter().copied().eq(0..partition.shards()) {
-        return Err(Error::Input(format!(
-            "a matrix needs a layout of one dimension, from `World::layout`, not a grid of shape \
-             {:?}; on a grid, write the operator as a kernel",
-            partition.shape()
-        )));
+/// The places of a matrix's entries on its shards, with what the host knows of them.
+pub(super) struct Structure {
+    pub shape: Shape,
+    pub store: Rc<MapStore>,
+    /// A point for each value, padding included.
+    pub slots: Layout,
+    pub format: Format,
+    /// The cuts of its entries, row by row.
+    pub entries: Partition,
+    /// One for each of this rank's shards.
+    pub frames: Vec<Frame>,
+    /// Whether its tables of echoes may hold any.
+    has_echoes: Cell<bool>,
+}
+
+impl Drop for Structure {
+    fn drop(&mut self) {
+        self.slots.runtime.forget(self.store.id);
     }
-    let rows = (0..partition.shards()).map(|shard| partition.box_of(shard).points());
-    within("rows", rows.fold(0, u64::max), MOST_ROWS)
+}
+
+impl Shape {
+    /// Refuses layouts that cannot hold a matrix, before any of its rows is looked at.
+    pub fn new(rows: &Layout, columns: &Layout) -> Result<Self> {
+        if !Rc::ptr_eq(&rows.runtime, &columns.runtime) {
+            return Err(Error::Input("the rows and the columns belong to different worlds".into()));
+        }
+        for (what, Layout { partition, .. }) in [("rows", rows), ("columns", columns)] {
+            if partition.dims != 1 || !partition.owners.iter().copied().eq(0..partition.shards()) {
+                return Err(Error::Input(format!(
+                    "a matrix needs a layout of one dimension, from `World::layout`, not a grid of \
+                     shape {:?}; on a grid, write the operator as a kernel",
+                    partition.shape()
+                )));
+            }
+            within(what, partition.points().fold(0, u64::max), MOST_ROWS)?;
+        }
+        Ok(Self { rows: rows.clone(), columns: columns.clone() })
+    }
+
+    pub fn is_square(&self) -> bool {
+        self.rows == self.columns
+    }
+
+    /// Surveys this rank's shards. Messages count rows and columns from `base`.
+    fn survey<T: Float>(&self, source: &dyn RowSource, base: u64) -> Result<Vec<Survey>> {
+        let machine = self.rows.runtime.machine();
+        let bounds = Bounds { columns: self.columns.points() as u64, base };
+        let survey = |shard| {
+            let [rows, columns] =
+                [&self.rows, &self.columns].map(|of| of.partition.range_of(shard));
+            let mut survey =
+                machine.cpu.pool().install(|| Survey::of::<T>(source, rows, columns, bounds))?;
+            survey.pattern.extent.offsets.take_if(|_| !self.is_square());
+            Ok(survey)
+        };
+        machine.local.clone().map(survey).collect()
+    }
 }
 
 fn within(what: &str, count: u64, limit: u64) -> Result<()> {
@@ -56,35 +102,19 @@ fn within(what: &str, count: u64, limit: u64) -> Result<()> {
     )))
 }
 
-/// Surveys this rank's shards. Messages count rows and columns from `base`.
-fn survey<T: Float>(layout: &Layout, source: &dyn RowSource, base: u64) -> Result<Vec<Survey>> {
-    let (machine, columns) = (layout.runtime.machine(), layout.points() as u64);
-    let rows = machine.local.clone().map(|shard| rows_of(&layout.partition, shard));
-    let survey = |rows| Survey::of::<T>(source, rows, Bounds { columns, base });
-    rows.map(|rows| machine.cpu.pool().install(|| survey(rows))).collect()
-}
-
-/// Each shard's value, from those of this rank's shards.
-fn of_all_shards<V>(machine: &Machine, call: Call, mine: Vec<V>) -> Result<Vec<V>>
-where
-    V: serde::Serialize + serde::de::DeserializeOwned,
-{
-    Ok(machine.comm.all_gather(call, &mine)?.into_iter().flatten().collect())
-}
-
-impl Assembled {
-    /// All ranks call it together, and get the same error if any has one. The needs `beside` it
-    /// must fit too.
+impl Structure {
+    /// The structure of a source, and its values. All ranks call it together, and get the same error
+    /// if any has one. The needs `beside` it must fit too.
     pub fn new<T: Float>(
-        layout: &Layout,
+        shape: Shape,
         call: Call,
         (source, base): (&dyn RowSource, u64),
         format: Format,
         beside: &[Need],
-    ) -> Result<Self> {
-        let (runtime, partition) = (&layout.runtime, &layout.partition);
+    ) -> Result<(Self, Field<T>)> {
+        let runtime = &shape.rows.runtime.clone();
         let machine = runtime.machine();
-        let surveys = machine.comm.agree(call, survey::<T>(layout, source, base))?;
+        let surveys = machine.comm.agree(call, shape.survey::<T>(source, base))?;
         let extents = surveys.iter().map(|survey| survey.pattern.extent.clone()).collect();
         let extents: Vec<Extent> = of_all_shards(machine, call, extents)?;
         let format = format.resolve::<T>(&extents)?;
@@ -92,59 +122,59 @@ impl Assembled {
 
         let number = |survey: &Survey| scheme.number(&survey.pattern, &survey.outside);
         let numberings: Vec<_> = surveys.iter().map(number).collect();
-        let Traffic { messages, exported } = Traffic::agree(machine, call, partition, &numberings)?;
-        let counts = numberings.iter().zip(&exported).map(|(n, e)| [n.ghosts(), e.len() as u64]);
-        let counts = of_all_shards(machine, call, counts.collect())?;
+        let Traffic { messages, exported, counts } =
+            Traffic::agree(machine, call, &shape.columns.partition, &numberings)?;
 
-        let (mut bytes, mut held) = (0, Vec::new());
+        let (mut held, mut with_values) = (Vec::new(), Vec::new());
         let echoes = |extent: &Extent, is_gpu: bool| match format {
             Format::Banded if !is_gpu => echoes::table_len::<T>(extent),
             _ => 0,
         };
-        for ((extent, &[ghosts, exported]), shard) in
-            extents.iter().zip(&counts).zip(&machine.shards)
-        {
-            let lengths = scheme.lengths(extent);
-            within("entries", lengths.last_start, MOST_INDICES)?;
-            within("columns", extent.rows + ghosts, MOST_INDICES)?;
+        let lengths = Vec::from_iter(extents.iter().map(|extent| scheme.lengths(extent)));
+        for (shard, columns) in shape.columns.partition.points().enumerate() {
+            let (extent, [ghosts, exported]) = (&extents[shard], counts[shard]);
+            within("entries", lengths[shard].last_start, MOST_INDICES)?;
+            within("columns", columns + ghosts, MOST_INDICES)?;
             let mailboxes = (ghosts + exported) * size_of::<T>() as u64;
-            bytes += lengths.bytes::<T>();
             let has_long_rows = extent.longest_row > LONG_ROW as u64;
             let long = if has_long_rows { LongRows::bytes::<T>(extent.entries) } else { 0 };
-            let indices = exported + echoes(extent, shard.is_gpu());
-            held.push(lengths.bytes::<T>() + 4 * indices + mailboxes + long);
+            let more = 4 * (exported + echoes(extent, machine.shards[shard].is_gpu()));
+            held.push(lengths[shard].bytes_of_indices() + more + mailboxes + long);
+            with_values.push(lengths[shard].bytes::<T>() + more + mailboxes + long);
         }
-        let need = || Need { name: "the matrix".into(), bytes: held.clone() };
+        let need = |bytes: &[u64]| Need { name: "the matrix".into(), bytes: bytes.into() };
         let reservation = runtime.allocate("a new matrix", call.site, || {
-            machine.ledger.check(&[&[need()], beside].concat())?;
-            machine.ledger.reserve(need())
+            machine.ledger.check(&[&[need(&with_values)], beside].concat())?;
+            machine.ledger.reserve(need(&held))
         })?;
+        let slots = Layout::new(runtime, Partition::of_counts(lengths.iter().map(|of| of.values)));
+        let values = new_values::<T>(&slots, call)?;
+        let storage = values.stored()?;
 
-        let shards = surveys.into_iter().zip(numberings).zip(exported).zip(&machine.devices);
-        let built = shards.map(|(((survey, numbering), exported), device)| {
+        let shards = surveys.into_iter().zip(numberings).zip(exported).zip(machine.own());
+        let built = shards.map(|(((survey, numbering), exported), (shard, device))| {
             let Survey { pattern, outside, interior } = survey;
-            let (lengths, frame) = (scheme.lengths(&pattern.extent), Frame { pattern, numbering });
+            let (lengths, frame) = (lengths[shard], Frame { pattern, numbering });
             let starts = lengths.starts + echoes(&frame.pattern.extent, device.gpu().is_some());
-            let mut part = MatrixPart {
-                format: scheme.tag(),
-                bands: scheme.bands(&frame, &outside),
-                values: array::<T>(machine, device, lengths.values)?,
-                stride: lengths.stride as usize,
-                starts: array::<u32>(machine, device, starts)?,
-                columns: array::<u32>(machine, device, lengths.columns)?,
+            let (bands, stride) = (scheme.bands(&frame, &outside), lengths.stride as usize);
+            let mut part = MapPart {
+                order: Order::Rows { format: scheme.tag(), bands, stride },
+                starts: indices(machine, device, starts)?,
+                links: indices(machine, device, lengths.columns)?,
                 long_rows: None,
-                ghosts: frame.numbering.ghosts() as usize,
+                ghosts: counts[shard][0] as usize,
                 interior: interior.start as i64..interior.end as i64,
                 exported: Buffer::holding(device, &exported)?,
             };
-            let mut long = Vec::new();
+            let (mut long, values) =
+                (Vec::new(), &storage.parts[shard - machine.local.start].buffer);
             lay_out(machine, scheme, &frame, source, |arrays| {
                 long.extend_from_slice(&arrays.long_rows);
-                write(&part.values, &arrays.values)?;
-                write(&part.columns, &arrays.columns)?;
-                write(&part.starts, &arrays.starts)
+                write_values(values, arrays)?;
+                arrays.columns.iter().try_for_each(|run| part.links.write_run(run))?;
+                arrays.starts.iter().try_for_each(|run| part.starts.write_run(run))
             })?;
-            note_echoes::<T>(machine, &frame, &part)?;
+            note_echoes::<T>(machine, &frame, &part, values)?;
             part.long_rows = LongRows::new::<T>(device, &long)?;
             if part.long_rows.is_some() {
                 // All long rows are summed at once, so no row can run before the ghosts are here.
@@ -153,30 +183,36 @@ impl Assembled {
             Ok((part, frame))
         });
         let (parts, frames) = machine.comm.agree(call, built.collect())?;
-        let store = MatrixStore {
+        let store = Rc::new(MapStore {
             id: fresh_id(),
-            partition: partition.clone(),
+            points: shape.rows.partition.clone(),
+            targets: shape.columns.partition.clone(),
+            links: slots.partition.clone(),
             parts,
+            positions: 0,
+            is_direct: false,
             messages,
             has_ghosts: counts.iter().any(|&[ghosts, _]| ghosts > 0),
-            bytes,
+            bytes: lengths.iter().map(|of| of.bytes_of_indices()).sum(),
             routes: Default::default(),
             _reservation: reservation,
-        };
-        let entries = extents.iter().map(|extent| extent.entries).sum();
-        Ok(Self { store: Rc::new(store), format, entries, frames })
+        });
+        let entries = Partition::of_counts(extents.iter().map(|extent| extent.entries));
+        let has_echoes = Cell::new(format == Format::Banded);
+        Ok((Self { shape, store, slots, format, entries, frames, has_echoes }, values))
     }
 
     /// Overwrites the values, once all ranks have found theirs valid and in the old places. The
-    /// devices must be idle.
+    /// devices must be idle. Only values that are `alone` on this structure get echoes.
     pub fn refill<T: Float>(
         &self,
-        layout: &Layout,
+        values: &Storage,
         call: Call,
         (source, base): (&dyn RowSource, u64),
+        is_alone: bool,
     ) -> Result<()> {
-        let machine = layout.runtime.machine();
-        let checked = survey::<T>(layout, source, base).and_then(|surveys| {
+        let machine = self.slots.runtime.machine();
+        let checked = self.shape.survey::<T>(source, base).and_then(|surveys| {
             let mut patterns = surveys.iter().map(|survey| &survey.pattern).zip(&self.frames);
             let Some((new, _)) = patterns.find(|(new, old)| new.hash != old.pattern.hash) else {
                 return Ok(());
@@ -189,44 +225,81 @@ impl Assembled {
             )))
         });
         machine.comm.agree(call, checked)?;
-        let written = self.frames.iter().zip(&self.store.parts).try_for_each(|(frame, part)| {
-            let scheme = self.format.scheme::<T>();
-            lay_out(machine, scheme, frame, source, |arrays| write(&part.values, &arrays.values))?;
-            note_echoes::<T>(machine, frame, part)
+        self.has_echoes.set(is_alone && self.format == Format::Banded);
+        let mut shards = self.frames.iter().zip(&self.store.parts).zip(&values.parts);
+        let written = shards.try_for_each(|((frame, part), values)| {
+            let (scheme, values) = (self.format.scheme::<T>(), &values.buffer);
+            lay_out(machine, scheme, frame, source, |arrays| write_values(values, arrays))?;
+            if is_alone { note_echoes::<T>(machine, frame, part, values) } else { Ok(()) }
         });
         machine.comm.agree(call, written)
     }
+
+    /// Has products read every value in its own place, which is right for any values. So this may
+    /// come before statements that were recorded earlier.
+    pub fn silence_echoes(&self) {
+        if self.has_echoes.take() {
+            for table in self.store.parts.iter().map(|part| &part.starts) {
+                let zeros = (0, vec![0_u8; table.bytes()]);
+                table.write_run(&zeros).expect("only the host's memory holds a table");
+            }
+        }
+    }
+}
+
+/// Room for values, each shard's from the start of its buffer on.
+pub(super) fn new_values<T: Float>(slots: &Layout, call: Call) -> Result<Field<T>> {
+    let (values, machine) = (Field::<T>::new(slots, call.site), slots.runtime.machine());
+    let values = values.named("the matrix");
+    let make = || Storage::of_any_size(machine, values.cell(), 0);
+    let storage = slots.runtime.allocate(call.name, call.site, make)?;
+    for (part, device) in storage.parts.iter().zip(&machine.devices) {
+        part.buffer.iter().for_each(|buffer| touch(machine, device, buffer));
+    }
+    values.cell().storage.replace(Some(Rc::new(storage)));
+    Ok(values)
+}
+
+fn indices(machine: &Machine, device: &Rc<dyn Device>, len: u64) -> Result<Buffer> {
+    Buffer::zeros(device, Space::Own, 4 * len as usize).inspect(|new| touch(machine, device, new))
 }
 
 /// On the CPU all threads touch the new pages, which takes longer than filling them afterwards.
-fn array<V>(machine: &Machine, device: &Rc<dyn Device>, len: u64) -> Result<Buffer> {
+fn touch(machine: &Machine, device: &Rc<dyn Device>, new: &Buffer) {
     const PAGE: usize = 4096;
-    let buffer = Buffer::zeros(device, Space::Own, len as usize * size_of::<V>())?;
     if device.gpu().is_none() {
-        let first = buffer.address() as usize;
-        let pages = (first..first + buffer.bytes()).into_par_iter().step_by(PAGE).with_min_len(512);
+        let first = new.address() as usize;
+        let pages = (first..first + new.bytes()).into_par_iter().step_by(PAGE).with_min_len(512);
         // SAFETY: each address lies in the buffer, which is host memory that nothing else uses yet.
         let touch = |address| unsafe { (address as *mut u8).write_volatile(0) };
         machine.cpu.pool().install(|| pages.for_each(touch));
     }
-    Ok(buffer)
 }
 
-/// Fills in the table of echoes for the values that a part has now, if it has such a table.
-fn note_echoes<T: Float>(machine: &Machine, frame: &Frame, part: &MatrixPart) -> Result<()> {
+/// Fills in the table of echoes for these values, if the part has such a table.
+fn note_echoes<T: Float>(
+    machine: &Machine,
+    frame: &Frame,
+    part: &MapPart,
+    values: &Option<Buffer>,
+) -> Result<()> {
     let extent = &frame.pattern.extent;
-    let has_table = part.format == abi::Format::Banded && part.starts.bytes() > 0;
-    let Some(offsets) = extent.offsets.as_deref().filter(|_| has_table) else { return Ok(()) };
-    let len = part.values.bytes() / size_of::<T>();
+    let (Order::Rows { stride: stride @ 1.., .. }, Some(values), Some(offsets), 1..) =
+        (&part.order, values, &extent.offsets, part.starts.bytes())
+    else {
+        return Ok(());
+    };
+    let len = values.bytes() / size_of::<T>();
     // SAFETY: only a part on the CPU has a table, and nothing writes its values meanwhile.
-    let values = unsafe { std::slice::from_raw_parts(part.values.address() as *const T, len) };
-    let bands = Bands { values, stride: part.stride, rows: extent.rows as usize, offsets };
+    let values = unsafe { std::slice::from_raw_parts(values.address() as *const T, len) };
+    let bands = Bands { values, stride: *stride, rows: extent.rows as usize, offsets };
     part.starts.write(0, &machine.cpu.pool().install(|| bands.echoes()))
 }
 
-fn write<V: Pod>(buffer: &Buffer, runs: &[(u64, Vec<V>)]) -> Result<()> {
-    let mut filled = runs.iter().filter(|(_, run)| !run.is_empty());
-    filled.try_for_each(|(first, run)| buffer.write(*first as usize, run))
+/// A shard without values has no buffer.
+fn write_values<T: Float>(values: &Option<Buffer>, arrays: &Arrays<T>) -> Result<()> {
+    let Some(values) = values else { return Ok(()) };
+    arrays.values.iter().try_for_each(|run| values.write_run(run))
 }
 
 /// Has the threads lay out a few pieces each, while this one stores the pieces before.

@@ -6,10 +6,11 @@ use std::panic::Location;
 
 use kernweave_device::Float;
 
+use super::assemble::Shape;
+use super::mail::Mail;
 use super::overlap::{Overlap, Visit};
 use super::source::RowSource;
 use super::triplets::{Builder, LocalRows};
-use crate::api::field::Layout;
 use crate::backend::comm::Call;
 use crate::error::{Error, Result};
 
@@ -18,22 +19,24 @@ use crate::error::{Error, Result};
 /// Indices are global. In every form the entries of a row may come in any order, those in the same
 /// place are added up in the order given, and a zero is stored like any other value.
 ///
-/// A rank gives all entries of [its own rows](Layout::own_range). An entry for another rank's row
-/// is never sent there: it is dropped if that rank gave it too, with the same value and at least as
+/// A rank gives all entries of [its own rows](crate::Layout::own_range). An entry for another rank's row
+/// is not sent there: it is dropped if that rank gave it too, with the same value and at least as
 /// often, and is an error otherwise. So all ranks may give the whole matrix, or a layer of overlap.
+/// For ranks that each give their own elements, see [`sent_to_owners`](Self::sent_to_owners).
 pub struct Entries<'a, T> {
     open: Open<'a, T>,
     base: u64,
+    are_sent: bool,
 }
 
 type Source<'a> = Box<dyn RowSource + 'a>;
-type Open<'a, T> = Box<dyn FnOnce(Wanted, &mut Overlap) -> Result<Given<'a, T>> + 'a>;
+type Open<'a, T> = Box<dyn FnOnce(Wanted, &mut Sink) -> Result<Given<'a, T>> + 'a>;
 
 /// Entries whose duplicates are not summed yet.
 enum Given<'a, T> {
-    /// This rank's own. The overlap has seen these and all others.
+    /// This rank's own, unless they are sent. The sink has seen these and all others.
     Triplets(Builder),
-    /// The overlap has seen none of them.
+    /// The sink has seen none of them.
     Rows(Unsorted<'a, T>),
 }
 
@@ -41,33 +44,46 @@ enum Given<'a, T> {
 #[derive(Clone)]
 struct Wanted {
     n: u64,
+    columns: u64,
     own: Range<u64>,
     base: u64,
+}
+
+/// What takes note of the entries in the rows of any rank.
+enum Sink<'s, 'a> {
+    Overlap(&'s mut Overlap<'a>),
+    Mail(&'s mut Mail<'a>),
 }
 
 impl<'a, T: Float> Entries<'a, T> {
     /// Triplets of a row, a column and a value.
     pub fn triplets(triplets: impl IntoIterator<Item = (usize, usize, T)> + 'a) -> Self {
-        Self::opened_by(move |Wanted { n, own, base }, overlap| {
+        Self::opened_by(move |Wanted { n, columns, own, base }, sink| {
             let mut builder = LocalRows::builder(own);
             for (i, j, value) in triplets {
                 let [row, column] = [i, j].map(|index| (index as u64).wrapping_sub(base));
                 let refuse = |why| Err(Error::Input(format!("the matrix entry ({i}, {j}) {why}")));
-                if row.max(column) >= n {
-                    return refuse(format!("is outside the indices {base} to {}", n + base - 1));
+                if row >= n || column >= columns {
+                    let last = if row >= n { n } else { columns } as i64 + base as i64 - 1;
+                    return refuse(format!("is outside the indices {base} to {last}"));
                 }
                 if !value.is_finite() {
                     return refuse(format!("is not finite ({value})"));
                 }
-                builder.push(row, column, value.to_f64());
-                overlap.add(row, column, value.to_f64());
+                match sink {
+                    Sink::Mail(mail) => mail.add(row, column, value.to_f64()),
+                    Sink::Overlap(overlap) => {
+                        builder.push(row, column, value.to_f64());
+                        overlap.add(row, column, value.to_f64());
+                    }
+                }
             }
             Ok(Given::Triplets(builder))
         })
     }
 
     /// Compressed sparse rows with any integer types, read where they are. The arrays hold either
-    /// the whole matrix or [this rank's rows](Layout::own_range) alone: `starts` has an item for
+    /// the whole matrix or [this rank's rows](crate::Layout::own_range) alone: `starts` has an item for
     /// each of those rows, and one more.
     pub fn csr<S, C>(starts: &'a [S], columns: &'a [C], values: &'a [T]) -> Self
     where
@@ -99,9 +115,9 @@ impl<'a, T: Float> Entries<'a, T> {
                     )));
                 }
                 if let Some(column) =
-                    columns[start..end].iter().find(|&&j| index(j, base) >= wanted.n)
+                    columns[start..end].iter().find(|&&j| index(j, base) >= wanted.columns)
                 {
-                    let (row, last) = (row + base, wanted.n + base - 1);
+                    let (row, last) = (row + base, (wanted.columns + base) as i64 - 1);
                     return Err(Error::Input(format!(
                         "the matrix entry ({row}, {column}) is outside the indices {base} to {last}"
                     )));
@@ -125,7 +141,7 @@ impl<'a, T: Float> Entries<'a, T> {
     }
 
     /// Diagonals, each as its offset (column minus row) and a value for each row, of the whole
-    /// matrix or of [this rank](Layout::own_range). Values that fall outside the matrix are ignored.
+    /// matrix or of [this rank](crate::Layout::own_range). Values that fall outside the matrix are ignored.
     pub fn bands(bands: &'a [(isize, &'a [T])]) -> Self {
         Self::opened_by(move |wanted, _| {
             let rows_of = |band: &(isize, &[T])| wanted.rows_of(band.1.len(), 0, "each band");
@@ -134,7 +150,9 @@ impl<'a, T: Float> Entries<'a, T> {
             Ok(unsorted(rows.unwrap_or(wanted.own), move |row, entries| {
                 for (&(offset, values), rows) in bands.iter().zip(&spans) {
                     let column = row.checked_add_signed(offset as i64);
-                    if let Some(column) = column.filter(|&j| j < wanted.n && rows.contains(&row)) {
+                    if let Some(column) =
+                        column.filter(|&j| j < wanted.columns && rows.contains(&row))
+                    {
                         entries.push((column, values[(row - rows.start) as usize]));
                     }
                 }
@@ -148,16 +166,24 @@ impl<'a, T: Float> Entries<'a, T> {
         Self { base: 1, ..self }
     }
 
-    /// The entries that `make` gives for the number of rows and this rank's own.
+    /// Says that the matrix is the sum of what all ranks give, for any rows. Each entry is sent to
+    /// the rank that owns its row. Those in one place are added from the smallest magnitude up, so
+    /// neither their order nor who gave them matters.
+    #[must_use]
+    pub fn sent_to_owners(self) -> Self {
+        Self { are_sent: true, ..self }
+    }
+
+    /// The entries that `make` gives for the numbers of rows and columns, and this rank's rows.
     #[cfg(feature = "sprs")]
-    pub(crate) fn deferred(make: impl FnOnce(u64, Range<u64>) -> Result<Self> + 'a) -> Self {
-        Self::opened_by(|wanted, overlap| {
-            (make(wanted.n, wanted.own.clone())?.open)(wanted, overlap)
+    pub(crate) fn deferred(make: impl FnOnce([u64; 2], Range<u64>) -> Result<Self> + 'a) -> Self {
+        Self::opened_by(|wanted, sink| {
+            (make([wanted.n, wanted.columns], wanted.own.clone())?.open)(wanted, sink)
         })
     }
 
-    fn opened_by(open: impl FnOnce(Wanted, &mut Overlap) -> Result<Given<'a, T>> + 'a) -> Self {
-        Self { open: Box::new(open), base: 0 }
+    fn opened_by(open: impl FnOnce(Wanted, &mut Sink) -> Result<Given<'a, T>> + 'a) -> Self {
+        Self { open: Box::new(open), base: 0, are_sent: false }
     }
 
     pub(super) fn base(&self) -> u64 {
@@ -166,13 +192,23 @@ impl<'a, T: Float> Entries<'a, T> {
 
     /// This rank's rows. All ranks call it together, and get the same error if any has one.
     #[track_caller]
-    pub(super) fn open(self, layout: &Layout) -> Result<Source<'a>> {
-        let call = Call::new("the entries of a matrix", Location::caller());
-        let comm = &layout.runtime.machine().comm;
-        let own = layout.own_rows();
-        let wanted = Wanted { n: layout.points() as u64, own: own.clone(), base: self.base };
+    pub(super) fn open(self, Shape { rows: layout, columns }: &Shape) -> Result<Source<'a>> {
+        let name = if self.are_sent { "sending entries" } else { "the entries of a matrix" };
+        let (call, comm) = (Call::new(name, Location::caller()), &layout.runtime.machine().comm);
+        let (own, n, columns) =
+            (layout.own_rows(), layout.points() as u64, columns.points() as u64);
+        let wanted = Wanted { n, columns, own: own.clone(), base: self.base };
+        if self.are_sent {
+            let mut mail = Mail::new(layout);
+            let given = comm.agree(call, (self.open)(wanted, &mut Sink::Mail(&mut mail)))?;
+            if let Given::Rows(source) = given {
+                source
+                    .for_each_entry(source.rows.clone(), &mut |i, j, value| mail.add(i, j, value));
+            }
+            return Ok(Box::new(mail.summed(call)?));
+        }
         let mut overlap = Overlap::new(layout, call, self.base);
-        let given = comm.agree(call, (self.open)(wanted, &mut overlap))?;
+        let given = comm.agree(call, (self.open)(wanted, &mut Sink::Overlap(&mut overlap)))?;
         if let Given::Rows(source) = &given {
             for others in [source.rows.start..own.start, own.end..source.rows.end] {
                 source.for_each_entry(others, &mut |i, j, value| overlap.add(i, j, value));

@@ -1,28 +1,29 @@
 //! A sparse matrix, spread by rows over the shards of a layout.
 
-use std::marker::PhantomData;
-use std::ops::Range;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::panic::{Location, RefUnwindSafe};
 use std::rc::Rc;
 
 use kernweave_device::abi::{self, Words};
-use kernweave_device::{Float, Row};
+use kernweave_device::{Float, Row, RowMut};
 
-use super::assemble::{Assembled, check_layout};
+use super::assemble::{Shape, Structure};
 use super::profile::Profile;
 use super::source::RowSource;
+use super::supply::Supplies;
+use super::transposed::Transposed;
 use super::{Entries, Format};
-use crate::api::field::{Bind, Bound, Field, Layout, Runtime, World, launch};
+use crate::api::field::{Bind, Bound, Field, Layout, State, launch};
 use crate::backend::comm::{Call, Detail};
 use crate::backend::device::{Code, Descriptor, with_simd};
-use crate::engine::plan::Operand;
-use crate::engine::store::{MatrixStore, Need, Partition, cut_by_weights};
+use crate::engine::plan::{Mapped, Operand, Reach};
+use crate::engine::store::Need;
 use crate::error::{Error, Result, Site};
 use crate::gpu_kernels::sparse::{Diagonal, Matvec};
 
-/// A square sparse matrix. Each shard holds the rows of its points, and no rank holds more.
+/// A sparse matrix. Each shard holds the rows of its points, and no rank holds more.
 ///
-/// A kernel takes it as a `Row`. All ranks make and use a matrix together.
+/// A kernel takes it as a `Row` or a `RowMut`. All ranks make and use a matrix together.
 ///
 /// ```
 /// use kernweave::{Entries, Matrix, World};
@@ -35,17 +36,21 @@ use crate::gpu_kernels::sparse::{Diagonal, Matvec};
 /// # Ok::<(), kernweave::Error>(())
 /// ```
 pub struct Matrix<T> {
-    pub(super) stored: Assembled,
-    pub(crate) profile: Profile,
-    layout: Layout,
-    element: PhantomData<T>,
+    pub(super) structure: Rc<Structure>,
+    /// A value for each slot.
+    pub(super) values: Rc<Field<T>>,
+    /// Unknown once a statement may have changed the values.
+    pub(super) profile: Cell<Option<Profile>>,
+    /// Matrices of one structure share these.
+    pub(super) supplies: Rc<RefCell<Supplies>>,
+    pub(super) transposed: OnceCell<Box<Transposed<T>>>,
 }
 
 impl<T> RefUnwindSafe for Matrix<T> {}
 
-impl<T> Drop for Matrix<T> {
-    fn drop(&mut self) {
-        self.layout.runtime.forget(self.stored.store.id);
+impl<T: Float> State for Matrix<T> {
+    fn may_change(&mut self) {
+        self.expect_new_values();
     }
 }
 
@@ -60,73 +65,83 @@ impl<T: Float> Matrix<T> {
     /// Like [`new`](Self::new), in a format of the caller's choice.
     #[track_caller]
     pub fn in_format(layout: &Layout, entries: Entries<'_, T>, format: Format) -> Result<Self> {
-        let (call, base) = (begin::<T>(layout, Location::caller())?, entries.base());
-        let source = entries.open(layout)?;
-        Self::assemble(layout, call, (&*source, base), format, &[])
+        Self::of_entries([layout; 2], entries, format)
+    }
+
+    /// Like [`new`](Self::new), with another layout for its columns.
+    #[track_caller]
+    pub fn rectangular(rows: &Layout, columns: &Layout, entries: Entries<'_, T>) -> Result<Self> {
+        Self::of_entries([rows, columns], entries, Format::Auto)
+    }
+
+    #[track_caller]
+    fn of_entries(layouts: [&Layout; 2], entries: Entries<'_, T>, format: Format) -> Result<Self> {
+        let ((shape, call), base) = (begin::<T>(layouts, Location::caller())?, entries.base());
+        let source = entries.open(&shape)?;
+        Self::holding(Structure::new(shape, call, (&*source, base), format, &[])?).measured()
     }
 
     /// From a source that has this rank's rows. Messages count from 1, as files do.
     #[track_caller]
     pub(crate) fn from_source(
-        layout: &Layout,
-        source: &dyn RowSource,
-        format: Format,
-    ) -> Result<Self> {
-        Self::from_source_beside(layout, source, format, &[])
-    }
-
-    /// The same, if the needs `beside` it fit too.
-    #[track_caller]
-    pub(crate) fn from_source_beside(
-        layout: &Layout,
+        layouts: [&Layout; 2],
         source: &dyn RowSource,
         format: Format,
         beside: &[Need],
     ) -> Result<Self> {
-        Self::assemble(layout, begin::<T>(layout, Location::caller())?, (source, 1), format, beside)
+        let (shape, call) = begin::<T>(layouts, Location::caller())?;
+        Self::holding(Structure::new(shape, call, (source, 1), format, beside)?).measured()
+    }
+
+    pub(super) fn holding((structure, values): (impl Into<Rc<Structure>>, Field<T>)) -> Self {
+        Self {
+            structure: structure.into(),
+            values: Rc::new(values),
+            profile: Cell::new(None),
+            supplies: Rc::default(),
+            transposed: OnceCell::new(),
+        }
     }
 
     #[track_caller]
-    fn assemble(
-        layout: &Layout,
-        call: Call,
-        source: (&dyn RowSource, u64),
-        format: Format,
-        beside: &[Need],
-    ) -> Result<Self> {
-        let stored = Assembled::new::<T>(layout, call, source, format, beside)?;
-        let profile = Profile::default();
-        let mut matrix = Self { stored, profile, layout: layout.clone(), element: PhantomData };
-        matrix.profile = Profile::of(&matrix)?;
-        Ok(matrix)
+    fn measured(self) -> Result<Self> {
+        self.measure().map(|()| self)
     }
 
-    /// Gives the entries new values, in the memory that they have. Statements recorded before use
-    /// the old ones. The entries must be in the same places; after an error the matrix is unchanged.
+    /// Gives the entries new values from the host, in the memory that they have. Statements recorded
+    /// before use the old ones. The entries must be in the same places; after an error the matrix is
+    /// unchanged.
     #[track_caller]
     pub fn update(&mut self, entries: Entries<'_, T>) -> Result<()> {
         let (call, base) =
             (self.call("new values for a matrix", Location::caller()), entries.base());
-        self.layout.runtime.settle(call)?;
-        let source = entries.open(&self.layout)?;
-        self.stored.refill::<T>(&self.layout, call, (&*source, base))?;
-        self.profile = Profile::of(self)?;
-        Ok(())
+        self.layout().runtime.settle(call)?;
+        let source = entries.open(&self.structure.shape)?;
+        let is_alone = Rc::strong_count(&self.supplies) == 1;
+        self.structure.refill::<T>(&*self.values.stored()?, call, (&*source, base), is_alone)?;
+        self.refresh_transposed();
+        self.profile.set(None);
+        self.measure()
     }
 
-    /// The layout of its rows, and of the fields that it multiplies.
+    /// The layout of its rows, and of its products.
     pub fn layout(&self) -> &Layout {
-        &self.layout
+        &self.structure.shape.rows
+    }
+
+    /// The layout of its columns, and of the fields that it multiplies.
+    pub fn column_layout(&self) -> &Layout {
+        &self.structure.shape.columns
     }
 
     /// The format that it is stored in, which is never [`Format::Auto`].
     pub fn format(&self) -> Format {
-        self.stored.format
+        self.structure.format
     }
 
     /// The number of entries on all ranks, stored zeros included.
     pub fn entries(&self) -> u64 {
-        self.stored.entries
+        self.structure.entries.whole().points()
     }
 
     /// Records `y = A x`.
@@ -135,30 +150,47 @@ impl<T: Float> Matrix<T> {
         self.product().apply(y, x);
     }
 
-    /// The means to apply it without a borrow, which follow [`update`](Self::update).
+    /// The means to apply it without a borrow, which follow its values.
     pub(crate) fn product(&self) -> Product<T> {
-        let (store, runtime) = (self.stored.store.clone(), self.layout.runtime.clone());
-        Product { store, runtime, element: PhantomData }
+        Product { structure: self.structure.clone(), values: self.values.clone() }
     }
 
     /// A new field with the diagonal, which is 0 where there is no entry.
     #[track_caller]
     pub fn diagonal(&self) -> Result<Field<T>> {
-        let mut diagonal = self.layout.zeros()?;
+        self.require_square("a diagonal")?;
+        let mut diagonal = self.layout().zeros()?;
         launch::<_, T>(Diagonal, &mut diagonal, self);
         Ok(diagonal)
     }
 
+    pub(crate) fn require_square(&self, what: &str) -> Result<()> {
+        if self.structure.shape.is_square() {
+            return Ok(());
+        }
+        Err(Error::Input(format!(
+            "{what} needs a matrix whose rows and columns have one layout, and this one is {} x {}",
+            self.layout().points(),
+            self.column_layout().points()
+        )))
+    }
+
+    /// Drops what the host has derived from the values, before a statement changes them.
+    pub(super) fn expect_new_values(&self) {
+        self.profile.set(None);
+        self.structure.silence_echoes();
+        self.transposed.get().iter().for_each(|transposed| transposed.matrix.expect_new_values());
+    }
+
     pub(super) fn call(&self, name: &'static str, site: Site) -> Call {
-        call::<T>(name, &self.layout, site)
+        call::<T>(name, &self.structure.shape, site)
     }
 }
 
 /// A matrix, for as long as this is held.
 pub(crate) struct Product<T> {
-    store: Rc<MatrixStore>,
-    runtime: Rc<Runtime>,
-    element: PhantomData<T>,
+    structure: Rc<Structure>,
+    values: Rc<Field<T>>,
 }
 
 impl<T: Float> Product<T> {
@@ -172,11 +204,16 @@ impl<T: Float> Product<T> {
         call.code = Some(Code(Self::MATVEC));
         bound.record(vec![call], None, Location::caller());
     }
+
+    fn push(&self, to: &mut Bound) {
+        let (map, field) = (self.structure.store.clone(), self.values.cell().clone());
+        to.push(self.values.runtime(), Operand::Mapped(Mapped { map, field, reach: Reach::Link }));
+    }
 }
 
 impl<T: Float> Bind<Row<T>> for &Product<T> {
     fn bind(self, to: &mut Bound) {
-        to.push(&self.runtime, Operand::Matrix(self.store.clone()));
+        self.push(to);
     }
 }
 
@@ -189,60 +226,27 @@ with_simd! {
 
 impl<T: Float> Bind<Row<T>> for &Matrix<T> {
     fn bind(self, to: &mut Bound) {
-        self.product().bind(to);
+        self.product().push(to);
     }
 }
 
-fn call<T>(name: &'static str, layout: &Layout, site: Site) -> Call {
-    let (layout, element) = (layout.partition.hash(), std::any::type_name::<T>());
+impl<T: Float> Bind<RowMut<T>> for &mut Matrix<T> {
+    fn bind(self, to: &mut Bound) {
+        self.expect_new_values();
+        self.product().push(to);
+        to.then(self.statements_of_refresh());
+    }
+}
+
+fn call<T>(name: &'static str, Shape { rows, columns }: &Shape, site: Site) -> Call {
+    let of_columns = if rows == columns { 0 } else { columns.partition.hash().rotate_left(1) };
+    let (layout, element) = (rows.partition.hash() ^ of_columns, std::any::type_name::<T>());
     Call::new(name, site).with(Detail { layout, count: 0, element })
 }
 
-fn begin<T>(layout: &Layout, site: Site) -> Result<Call> {
-    layout.runtime.outside_bodies("a new matrix", site)?;
-    check_layout(layout)?;
-    Ok(call::<T>("a new matrix", layout, site))
-}
-
-impl World {
-    /// A layout in which this rank has `own` points, which follow those of the ranks before it.
-    /// They are cut evenly over its shards. All ranks call it together.
-    #[track_caller]
-    pub fn layout_by_rank(&self, own: usize) -> Result<Layout> {
-        let (call, machine) = (Call::new("a layout by rank", Location::caller()), self.0.machine());
-        self.0.outside_bodies("a layout by rank", call.site)?;
-        let counts = machine.comm.all_gather(call, &(own as u64, machine.devices.len()))?;
-        let points = counts.iter().fold(0_u64, |sum, &(own, _)| sum.saturating_add(own));
-        if !(1..1 << 60).contains(&points) {
-            let cause = format!("a layout has between 1 and 2^60 points, not {points}");
-            return Err(Error::Input(cause));
-        }
-        let mut cuts = vec![0];
-        for (own, shards) in counts {
-            let first = cuts[cuts.len() - 1];
-            let within = cut_by_weights(own as i64, std::iter::repeat_n(1, shards));
-            cuts.extend(within[1..].iter().map(|cut| first + cut));
-        }
-        let (cuts, shards) = ([vec![0, 1], vec![0, 1], cuts], machine.shards.len());
-        Ok(Layout::new(&self.0, Partition::new(1, cuts, (0..shards).collect(), shards)))
-    }
-}
-
-impl Layout {
-    /// The points of a layout of one dimension that this rank's shards hold.
-    ///
-    /// # Panics
-    /// On a grid of more dimensions.
-    #[track_caller]
-    pub fn own_range(&self) -> Range<usize> {
-        let Range { start, end } = self.own_rows();
-        start as usize..end as usize
-    }
-
-    #[track_caller]
-    pub(crate) fn own_rows(&self) -> Range<u64> {
-        assert_eq!(self.partition.dims, 1, "only a layout of one dimension gives a rank one range");
-        let (cuts, local) = (&self.partition.cuts[2], &self.runtime.machine().local);
-        cuts[local.start] as u64..cuts[local.end] as u64
-    }
+pub(super) fn begin<T>([rows, columns]: [&Layout; 2], site: Site) -> Result<(Shape, Call)> {
+    rows.runtime.outside_bodies("a new matrix", site)?;
+    let shape = Shape::new(rows, columns)?;
+    let call = call::<T>("a new matrix", &shape, site);
+    Ok((shape, call))
 }

@@ -2,24 +2,30 @@
 
 mod assemble;
 mod echoes;
+mod elements;
 mod entries;
 mod format;
-pub(crate) mod ghosts;
+mod mail;
 mod matrix;
 mod overlap;
 mod profile;
 mod read;
 mod readback;
-mod slices;
 pub(crate) mod source;
 #[cfg(feature = "sprs")]
 mod sprs;
+mod supply;
 mod survey;
+mod transposed;
 pub(crate) mod triplets;
+mod values;
 
+pub use elements::Coupling;
 pub use entries::Entries;
 pub use format::Format;
 pub use matrix::Matrix;
 #[cfg(feature = "cli")]
 pub(crate) use read::{most_entries, open_square, read_own_rows};
-pub use slices::Csr;
+pub use readback::Csr;
+#[cfg(feature = "capi")]
+pub(crate) use supply::Supply;

@@ -12,7 +12,6 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::ghosts::owner_of;
 use crate::api::field::Layout;
 use crate::backend::comm::Call;
 use crate::error::{Error, Result};
@@ -23,9 +22,9 @@ const LEAST_ROOM: u64 = 1 << 20;
 /// Ghost elements may come before any own ones, so a rank's rows give it room too.
 const ROOM_PER_ROW: u64 = 8;
 
-const ADVICE: &str = "entries are not sent to other ranks, so give each rank all entries of its own \
-                      rows (assemble every element that touches them), and leave out the rows \
-                      outside `layout.own_range()`";
+const ADVICE: &str = "entries are not sent to other ranks unless you add `.sent_to_owners()`; \
+                      otherwise give each rank all entries of its own rows (assemble every element \
+                      that touches them), and leave out the rows outside `layout.own_range()`";
 
 /// The visitor of an entry: its row, column and value.
 pub(super) type Visit<'a> = dyn FnMut(u64, u64, f64) + 'a;
@@ -109,7 +108,8 @@ impl<'a> Overlap<'a> {
             return;
         }
         if !self.latest.1.contains(&row) {
-            let (shard, rows) = owner_of(&self.layout.partition, row);
+            let shard = self.layout.partition.shard_at(row);
+            let rows = self.layout.partition.range_of(shard);
             self.latest = (self.layout.runtime.machine().shards[shard].rank, rows);
         }
         let owner = self.latest.0;

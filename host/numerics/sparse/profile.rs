@@ -10,16 +10,40 @@ use crate::{Result, Scalar, launch};
 /// A row adds up to 0 within this share of its magnitudes if its entries have five digits or more.
 const BALANCED: f64 = 1e-4;
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Profile {
+#[derive(Clone, Copy)]
+pub(super) struct Profile {
     /// Of the rows' largest magnitudes.
-    pub scales: ScaleRange,
-    pub maps_constants_to_zero: bool,
+    scales: ScaleRange,
+    maps_constants_to_zero: bool,
+}
+
+impl<T: Float> Matrix<T> {
+    /// Has the host learn what the values are like now, unless it knows. All ranks call it together.
+    #[track_caller]
+    pub(crate) fn measure(&self) -> Result<()> {
+        if self.profile.get().is_none() {
+            self.profile.set(Some(Profile::of(self)?));
+        }
+        Ok(())
+    }
+
+    /// Of the rows' largest magnitudes, if the host knows them.
+    pub(crate) fn scale_range(&self) -> Option<ScaleRange> {
+        self.profile.get().map(|profile| profile.scales)
+    }
+
+    /// Whether the rows add up to 0. After a statement has changed them, a closed loop cannot tell.
+    #[track_caller]
+    pub(crate) fn is_balanced(&self) -> Option<bool> {
+        let can_look = !self.layout().runtime.is_recording();
+        let profile = self.profile.get().or_else(|| can_look.then(|| Profile::of(self).ok())?);
+        profile.map(|profile| profile.maps_constants_to_zero)
+    }
 }
 
 impl Profile {
     #[track_caller]
-    pub fn of<T: Float>(a: &Matrix<T>) -> Result<Self> {
+    fn of<T: Float>(a: &Matrix<T>) -> Result<Self> {
         let runtime = &a.layout().runtime;
         let mut least = Scalar::<T>::unset(runtime);
         let mut most = Scalar::<T>::unset(runtime);

@@ -18,22 +18,32 @@ use crate::files::matrix::MatrixFile;
 
 impl<T: Float> Matrix<T> {
     /// The matrix in a Matrix Market file, plain or gzipped, or in one from SciPy's `save_npz`, on
-    /// a new layout. Each rank reads the whole file and keeps its own rows. It is an error if the
+    /// new layouts. Each rank reads the whole file and keeps its own rows. It is an error if the
     /// ranks see different contents under that name.
     #[track_caller]
     pub fn read(world: &World, path: impl AsRef<Path>, format: Format) -> Result<Self> {
         let path = path.as_ref();
         let call = Call::new("reading a matrix", Location::caller());
-        let file = input::read(&world.0.machine().comm, call, path, || open_square(path))?;
-        let layout = world.layout(file.rows as usize)?;
-        Self::from_source(&layout, &read_own_rows(&layout, &file, call.site)?.rows, format)
+        let file = input::read(&world.0.machine().comm, call, path, || open(path))?;
+        let (rows, columns) =
+            (world.layout(file.rows as usize)?, world.layout(file.cols as usize)?);
+        let source = read_own_rows(&rows, &file, call.site)?.rows;
+        Self::from_source([&rows, &columns], &source, format, &[])
+    }
+}
+
+fn open(path: &Path) -> Result<MatrixFile> {
+    match MatrixFile::open(path)? {
+        MatrixFile { rows: 0, .. } => Err(unreadable(path, "the matrix has no rows")),
+        MatrixFile { cols: 0, .. } => Err(unreadable(path, "the matrix has no columns")),
+        file => Ok(file),
     }
 }
 
 /// Reads the header of a file that must hold a square matrix.
+#[cfg(feature = "cli")]
 pub(crate) fn open_square(path: &Path) -> Result<MatrixFile> {
-    match MatrixFile::open(path)? {
-        MatrixFile { rows: 0, cols: 0, .. } => Err(unreadable(path, "the matrix has no rows")),
+    match open(path)? {
         MatrixFile { rows, cols, .. } if rows != cols => {
             Err(unreadable(path, format!("the matrix is {rows} x {cols}, but it must be square")))
         }

@@ -2,6 +2,11 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
+use crate::backend::comm::note_progress;
+use crate::engine::store::Machine;
+
 /// The visitor of a row that is named: its index, columns and values.
 pub(crate) type VisitFilled<'a> = dyn FnMut(u64, &[u64], &[f64]) + 'a;
 
@@ -24,6 +29,56 @@ pub(crate) trait RowSource: Sync {
             }
             row += 1;
         });
+    }
+}
+
+/// The places of some rows' entries, each of which is 0.
+pub(super) struct Zeros {
+    first: u64,
+    /// For each [`Self::PIECE`] rows, where each starts and the last ends, and their columns.
+    pieces: Vec<(Vec<usize>, Vec<u64>)>,
+}
+
+impl Zeros {
+    const PIECE: u64 = 1 << 12;
+
+    /// `columns_of(row, columns)` appends those of a row, in any order and with any repeats.
+    pub fn new(
+        machine: &Machine,
+        rows: Range<u64>,
+        columns_of: impl Fn(u64, &mut Vec<u64>) + Sync,
+    ) -> Self {
+        let piece = |number: u64| {
+            let first = rows.start + number * Self::PIECE;
+            let (mut starts, mut all, mut columns) = (vec![0], Vec::new(), Vec::new());
+            for row in first..rows.end.min(first + Self::PIECE) {
+                columns_of(row, &mut columns);
+                columns.sort_unstable();
+                columns.dedup();
+                all.append(&mut columns);
+                starts.push(all.len());
+            }
+            note_progress();
+            all.shrink_to_fit();
+            (starts, all)
+        };
+        let numbers = (0..(rows.end - rows.start).div_ceil(Self::PIECE)).into_par_iter();
+        Self {
+            first: rows.start,
+            pieces: machine.cpu.pool().install(|| numbers.map(piece).collect()),
+        }
+    }
+}
+
+impl RowSource for Zeros {
+    fn for_each_row(&self, rows: Range<u64>, visit: &mut dyn FnMut(&[u64], &[f64])) {
+        let mut zeros = Vec::new();
+        for row in rows.map(|row| row - self.first) {
+            let (starts, columns) = &self.pieces[(row / Self::PIECE) as usize];
+            let [start, end] = [0, 1].map(|next| starts[(row % Self::PIECE) as usize + next]);
+            zeros.resize(end - start, 0.0);
+            visit(&columns[start..end], &zeros);
+        }
     }
 }
 

@@ -8,14 +8,14 @@ impl<'a, T: Float> Entries<'a, T> {
     /// A `sprs` matrix by rows or by columns, which is either the whole matrix or
     /// [this rank's rows](crate::Layout::own_range) with all columns.
     pub fn sprs<I: SpIndex, P: SpIndex>(matrix: CsMatViewI<'a, T, I, P>) -> Self {
-        Self::deferred(move |n, own| {
+        Self::deferred(move |[n, all_columns], own| {
             let first = match [matrix.rows(), matrix.cols()].map(|extent| extent as u64) {
-                shape if shape == [n, n] => 0,
-                shape if shape == [own.end - own.start, n] => own.start as usize,
+                shape if shape == [n, all_columns] => 0,
+                shape if shape == [own.end - own.start, all_columns] => own.start as usize,
                 [rows, columns] => {
                     return Err(Error::Input(format!(
                         "the sprs matrix is {rows} x {columns}, and the layout has {n} points, {} \
-                         of them on this rank",
+                         of them on this rank, for {all_columns} columns",
                         own.end - own.start
                     )));
                 }
@@ -32,7 +32,7 @@ impl<T: Float> Matrix<T> {
     #[track_caller]
     pub fn to_sprs(&self) -> Result<CsMat<T>> {
         let rows = self.to_csr()?;
-        let shape = (rows.starts.len() - 1, self.layout().points());
+        let shape = (rows.starts.len() - 1, self.column_layout().points());
         Ok(CsMat::new(shape, rows.starts, rows.columns, rows.values))
     }
 }

@@ -77,6 +77,8 @@ pub(super) struct Piece {
 /// Where a shard's entries lie.
 pub(super) struct Pattern {
     pub rows: Range<u64>,
+    /// The shard's own.
+    pub columns: Range<u64>,
     pub extent: Extent,
     pub pieces: Vec<Piece>,
     /// A hash of the places of all entries.
@@ -114,10 +116,15 @@ struct Findings {
 
 impl Survey {
     /// Runs on the current thread pool, and refuses entries that do not fit the bounds or `T`.
-    pub fn of<T: Float>(source: &dyn RowSource, rows: Range<u64>, bounds: Bounds) -> Result<Self> {
+    pub fn of<T: Float>(
+        source: &dyn RowSource,
+        rows: Range<u64>,
+        columns: Range<u64>,
+        bounds: Bounds,
+    ) -> Result<Self> {
         let starts: Vec<_> = rows.clone().step_by(PIECE as usize).collect();
         let piece = |start: u64| start..rows.end.min(start + PIECE);
-        let find = |&start| Findings::of::<T>(source, piece(start), &rows, bounds.columns);
+        let find = |&start| Findings::of::<T>(source, piece(start), &columns, bounds.columns);
         let found: Vec<_> = starts.par_iter().map(find).collect();
         if let Some(fault) = found.iter().find_map(|piece| piece.fault) {
             return Err(refusal(fault, bounds));
@@ -139,8 +146,9 @@ impl Survey {
         }
         outside.par_sort_unstable();
         outside.dedup();
-        let interior = longer(interior, open..rows.end);
-        Ok(Self { pattern: Pattern { rows, extent, pieces, hash }, outside, interior })
+        // Without a column of its own, even the padding of an empty row points at a ghost.
+        let interior = if columns.is_empty() { 0..0 } else { longer(interior, open..rows.end) };
+        Ok(Self { pattern: Pattern { rows, columns, extent, pieces, hash }, outside, interior })
     }
 }
 

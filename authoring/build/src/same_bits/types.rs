@@ -17,7 +17,7 @@ pub(super) enum Ty {
     Named(String),
     /// An array, a slice or an iterator over one.
     Sequence(Box<Ty>),
-    /// A `Near`, `Gather` or `Across`.
+    /// A `Near` or its like, through which a kernel reads other points.
     View(Box<Ty>),
     Tuple(Vec<Ty>),
 }
@@ -100,7 +100,7 @@ impl<'a> Context<'a> {
         let element = || argument.map(|ty| self.within(ty, depth)).unwrap_or_default().into();
         match last.as_str() {
             "f32" | "f64" => Ty::Float,
-            "Near" | "Gather" | "Across" => Ty::View(element()),
+            "Near" | "Gather" | "Across" | "Linked" | "LinksMut" => Ty::View(element()),
             _ => Ty::Named(last.clone()),
         }
     }

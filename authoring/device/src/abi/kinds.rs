@@ -15,7 +15,8 @@ use super::point::Point;
 use super::point::Stage;
 use super::{Arg, Kind, Output, Role, Words};
 use crate::{
-    Across, Components, Gather, Index, Inside, Line, LineMut, Max, Min, Near, Number, Row, Sum,
+    Across, Components, Gather, Index, Inside, Line, LineMut, Linked, LinksMut, Max, Min, Near,
+    Number, Row, RowMut, Sum,
 };
 
 /// `&T`.
@@ -79,7 +80,7 @@ own_kinds! { Taken:
     [T: Pod, const D: usize, const R: usize] Across<T, D, R>,
     [T: Pod, const DEPTH: usize] Inside<T, DEPTH>,
     [T: Pod] Line<T>, [T: Pod] LineMut<T>, [T: crate::Float] Row<T>, [T: Pod] Gather<T>,
-    [const D: usize] Index<D>
+    [T: crate::Float] RowMut<T>, [T: Pod] Linked<T>, [T: Pod] LinksMut<T>, [const D: usize] Index<D>
 }
 own_kinds! { Returned:
     [T: Components<Number: Number>] Sum<T>,

@@ -20,11 +20,12 @@ pub use kinds::{
 use point::Stage;
 pub use run::run;
 pub use tuples::{Args, Outputs};
-pub(crate) use words::{Mark, load, load_fixed, load_marked, load_once};
+pub(crate) use words::{Mark, load, load_fixed, load_fixed_once, load_marked, load_once};
 pub use words::{Results, Words, prefetch};
 
 pub use crate::components::{components_of, may_have_components};
 pub use crate::inside::Wall;
+pub use crate::linked::{Block, Manner, NO_LINK, OPTIONAL, Reached, VARYING};
 pub use crate::math::Portable;
 pub use crate::reduce::accumulator::{Accumulator, Codec, Operation, Type};
 pub use crate::reduce::fold;
@@ -80,7 +81,10 @@ pub enum Role {
     Line,
     LineMut,
     Row,
+    RowMut,
     Gather,
+    Linked,
+    LinksMut,
     Address,
     AddressMut,
     Write,

@@ -225,12 +225,16 @@ loads! {
     load_marked "ld.global", _mark
 }
 loads! {
-    /// Reads memory that no launch writes: a matrix.
+    /// Reads memory that no launch writes: a map, or the pattern of a matrix.
     load_fixed "ld.global.nc"
 }
 loads! {
     /// The same for what a pass reads only once, and the caches should give up first.
-    load_once "ld.global.cs.nc"
+    load_fixed_once "ld.global.cs.nc"
+}
+loads! {
+    /// Like [`load`], for what a pass reads only once.
+    load_once "ld.global.cs"
 }
 
 /// Asks a CPU for a cache line ahead of its use. The address need not be valid.

@@ -3,14 +3,16 @@
 mod long;
 mod runs;
 mod shared;
+mod writing;
 
 use bytemuck::Pod;
 pub use long::{place_of_sums, sum_long_rows};
 pub use runs::{ECHO_ROWS, dot_rows};
 pub use shared::SHARED_BYTES_A_THREAD;
+pub use writing::RowMut;
 
 use crate::Float;
-use crate::abi::{Arg, Kind, Role, Words, load_fixed, load_once};
+use crate::abi::{Arg, Kind, Role, Words, load, load_fixed, load_fixed_once, load_once};
 use crate::components::{is_split, load_element, moved};
 
 /// The most diagonals of a banded matrix.
@@ -47,6 +49,7 @@ pub struct Row<T> {
     stride: usize,
     starts: *const u32,
     columns: *const u32,
+    /// The shard's rows if its first columns are the same points, and otherwise 0.
     rows: u32,
     /// The number of the shard's last column.
     last: u32,
@@ -120,9 +123,11 @@ fn masked_product<T: Float>(value: T, x: T) -> T {
 }
 
 impl<T: Float> Row<T> {
-    /// The column of the diagonal.
+    /// The column of the diagonal, in a matrix whose rows and columns have one layout.
     #[inline(always)]
+    #[track_caller]
     pub fn diagonal(&self) -> Column {
+        assert!(self.row < self.rows, "a rectangular matrix has no diagonal");
         Column(self.row)
     }
 
@@ -167,24 +172,31 @@ impl<T: Float> Row<T> {
     #[inline(always)]
     fn entry(&self, entry: usize) -> (Column, T) {
         // SAFETY: the number comes from `starts`.
-        unsafe { (Column(load_fixed(self.columns.add(entry))), load_fixed(self.values.add(entry))) }
+        unsafe { (Column(load_fixed(self.columns.add(entry))), load(self.values.add(entry))) }
     }
 
     /// The same, where the warp takes whole cache lines and will not need them again.
     #[inline(always)]
     fn entry_once(&self, entry: usize) -> (Column, T) {
         // SAFETY: the number comes from `starts`.
-        unsafe { (Column(load_once(self.columns.add(entry))), load_once(self.values.add(entry))) }
+        unsafe {
+            (Column(load_fixed_once(self.columns.add(entry))), load_once(self.values.add(entry)))
+        }
+    }
+
+    #[inline(always)]
+    fn column_of_band(&self, band: usize) -> Column {
+        let word = self.bands[band];
+        let near = self.row.wrapping_add(word as u32);
+        let far = near.wrapping_add((word >> 32) as u32).min(self.last);
+        Column(if near < self.rows { near } else { far })
     }
 
     #[inline(always)]
     fn band(&self, band: usize) -> (Column, T) {
-        let word = self.bands[band];
-        let near = self.row.wrapping_add(word as u32);
-        let far = near.wrapping_add((word >> 32) as u32).min(self.last);
         // SAFETY: each band has a value for each row.
         let value = unsafe { load_once(self.values.add(band * self.stride + self.row as usize)) };
-        (Column(if near < self.rows { near } else { far }), value)
+        (self.column_of_band(band), value)
     }
 
     /// Visits the entries and the padding.

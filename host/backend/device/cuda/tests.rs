@@ -82,8 +82,12 @@ impl Device for Dry {
             text = module(&launch.routine, &variant, TARGET.get())?.0;
         }
         // A launch may start before the one before it has written its fields.
-        let has_matrix = launch.routine.vars.contains(&crate::backend::device::Var::Format);
-        assert!(has_matrix || !text.contains(".nc."), "{name} loads past the cache's coherence");
+        let mut kinds =
+            launch.routine.calls.iter().flat_map(|call| call.code).flat_map(|code| code.0.args);
+        let has_map = kinds.any(|kind| {
+            matches!(kind.role, Role::Row | Role::RowMut | Role::Linked | Role::LinksMut)
+        });
+        assert!(has_map || !text.contains(".nc."), "{name} loads past the cache's coherence");
         let is_new = MODULES.with_borrow_mut(|modules| modules.insert(text, name)).is_none();
         self.repeats.set(if is_new { 0 } else { self.repeats.get() + 1 });
         if self.repeats.get() < 200 { Ok(()) } else { Err(Error::Device(ENOUGH.into())) }
@@ -142,7 +146,7 @@ fn solve<T: Float>(
 ) -> Result<()> {
     let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
     let layout = world.layout(problem.rows() as usize)?;
-    let a = Matrix::<T>::from_source(&layout, &problem, format)?;
+    let a = Matrix::<T>::from_source([&layout; 2], &problem, format, &[])?;
     let (mut x, b, m) =
         (layout.zeros()?, layout.zeros()?, jacobi.then(|| Jacobi::new(&a)).transpose()?);
     let mut solver = Solver::new(method, &x)?;
@@ -201,7 +205,7 @@ fn scaled_solves_assemble_without_spills() {
         let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
         let layout = world.layout(problem.rows() as usize)?;
         for format in [Format::Banded, Format::Csr] {
-            let mut a = Matrix::<f64>::from_source(&layout, &problem, format)?;
+            let mut a = Matrix::<f64>::from_source([&layout; 2], &problem, format, &[])?;
             a.profile.scales = crate::numerics::solvers::ScaleRange { least: 1.0, most: 1e200 };
             let mut x = layout.zeros()?;
             let b = layout.zeros()?;

@@ -146,6 +146,7 @@ fn gains_by_drawing(Launch { routine, words, shape, .. }: &Launch) -> bool {
     let is_irregular =
         |(var, first): (&Var, usize)| *var == Var::Format && words[first] != Format::Banded as u64;
     matches!(*shape, Shape::Points([1, 1, points]) if points >= LONG)
+        && !takes(routine, Role::Linked)
         && routine.reductions().next().is_some()
         && !routine.vars.iter().zip(routine.offsets()).any(is_irregular)
 }
@@ -173,7 +174,8 @@ fn takes(routine: &Routine, role: Role) -> bool {
 
 /// Enough points a thread to keep the memory busy, and few enough to spare the registers.
 fn unroll(routine: &Routine) -> u32 {
-    if [Role::Line, Role::LineMut, Role::Row].into_iter().any(|role| takes(routine, role)) {
+    use Role::{Line, LineMut, Linked, LinksMut, Row, RowMut};
+    if [Line, LineMut, Linked, LinksMut, Row, RowMut].into_iter().any(|role| takes(routine, role)) {
         return 1;
     }
     let own = routine.points().map(|(_, point)| match point {

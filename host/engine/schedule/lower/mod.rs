@@ -7,8 +7,8 @@ use kernweave_device::abi::{Codec, Role, Wall};
 use rustc_hash::FxHashMap;
 
 use crate::backend::device::{Call, Input, Point, Routine, Tail, Var, Width};
-use crate::engine::plan::{After, Apply, Group, Halo, Operand, Slice};
-use crate::engine::store::{Cells, FieldCell, MatrixStore, Slot};
+use crate::engine::plan::{After, Apply, Group, Halo, Mapped, Operand, Slice};
+use crate::engine::store::{Cells, FieldCell, MapStore, Slot};
 
 mod views;
 
@@ -29,9 +29,13 @@ pub(super) enum Source {
     Position(usize),
     Scalar(Slot, usize),
     Table(Rc<Cells>),
-    Row(Rc<MatrixStore>),
+    Row(Mapped),
     /// The group's gather with this number.
     Gather(usize),
+    /// The point's number on its shard, and the shard's lists.
+    List(Rc<MapStore>),
+    /// A field through a map, and the number of its gather if it has one.
+    Linked(Mapped, usize, Option<usize>),
     Across(Halo, usize),
     /// The address that position 0 would have, as a ramp that stays level.
     Origin(Rc<FieldCell>, usize),
@@ -51,6 +55,7 @@ impl Source {
             Self::Point(field, _) | Self::First(field, _) | Self::Stride(field, _) => Some(field),
             Self::Gap(field) | Self::Origin(field, _) | Self::Strides(field) => Some(field),
             Self::Across(halo, _) => Some(&halo.field),
+            Self::Row(mapped) | Self::Linked(mapped, ..) => Some(&mapped.field),
             _ => None,
         }
     }
@@ -77,7 +82,15 @@ pub(super) struct Lowered {
     pub halos: Vec<(Halo, [bool; 3])>,
     /// Whether a halo is read on another grid, so that no point is known not to need it.
     pub reads_across: bool,
-    pub gathers: Vec<(Rc<MatrixStore>, Rc<FieldCell>)>,
+    pub gathers: Vec<Gathered>,
+}
+
+/// A field whose ghosts a pass needs.
+pub(super) struct Gathered {
+    pub map: Rc<MapStore>,
+    pub field: Rc<FieldCell>,
+    /// The values of a matrix that may multiply it.
+    pub values: Option<Rc<FieldCell>>,
 }
 
 /// A number beside an id is a component.
@@ -96,6 +109,7 @@ enum Key {
     Scalar(u64, usize, usize),
     Row(u64),
     Gather(usize),
+    List(u64),
     /// The pass, the number within it, and the component.
     Temp(usize, usize, usize),
     /// What belongs to one operand of a call, whichever round that is in: the call, the operand's

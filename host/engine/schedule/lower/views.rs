@@ -3,12 +3,12 @@
 
 use std::rc::Rc;
 
-use kernweave_device::abi::{MAX_BANDS, Role};
+use kernweave_device::abi::{MAX_BANDS, Reached, Role};
 
-use super::{Key, Lowering, Source, words};
+use super::{Gathered, Key, Lowering, Source, words};
 use crate::backend::device::Var;
-use crate::engine::plan::{Apply, Halo, Operand, Slice};
-use crate::engine::store::{Tenure, axes_of};
+use crate::engine::plan::{Apply, Halo, Mapped, Operand, Slice};
+use crate::engine::store::{FieldCell, MapStore, Tenure, axes_of};
 
 impl Lowering<'_> {
     /// The variables for the `slice` of the operand at a `place` of a call.
@@ -60,24 +60,17 @@ impl Lowering<'_> {
             (Operand::Field(field), Role::Address | Role::AddressMut) => {
                 vec![self.add(&[words(1)], Some(Source::First(field.clone(), slice.first)))]
             }
-            (Operand::Matrix(matrix), _) => {
+            (Operand::Mapped(matrix), Role::Row | Role::RowMut) => {
                 let vars = [Var::Ramp, Var::Format, Var::Fixed, words(6), words(MAX_BANDS)];
                 let first =
-                    self.once(Key::Row(matrix.id), &vars, Some(Source::Row(matrix.clone())));
+                    self.once(Key::Row(matrix.field.id), &vars, Some(Source::Row(matrix.clone())));
                 (first..first + vars.len()).collect()
             }
+            (Operand::Mapped(mapped), _) => return self.linked(mapped, own, slice),
             (Operand::Field(field), Role::Gather) => {
-                let matrix = apply.args.iter().find_map(|arg| match arg {
-                    Operand::Matrix(matrix) => Some(matrix),
-                    _ => None,
-                });
-                let (matrix, gathers) =
-                    (matrix.expect("a gather has a row"), &mut self.out.gathers);
-                let place = gathers.iter().position(|(a, x)| (a.id, x.id) == (matrix.id, field.id));
-                let place = place.unwrap_or_else(|| {
-                    gathers.push((matrix.clone(), field.clone()));
-                    gathers.len() - 1
-                });
+                let (matrix, role) = apply.matrix().expect("a gather has a row");
+                let values = (role == Role::Row).then_some(&matrix.field);
+                let place = self.gather(&matrix.map, field, values);
                 let vars = [words(4), Var::Fixed];
                 let first = self.once(Key::Gather(place), &vars, Some(Source::Gather(place)));
                 vec![first, first + 1]
@@ -89,6 +82,40 @@ impl Lowering<'_> {
         };
         vars.extend(operand.field().filter(|_| slice.count > 1).map(|field| self.gap(field)));
         vars
+    }
+
+    /// Returns its place among the gathers.
+    fn gather(
+        &mut self,
+        map: &Rc<MapStore>,
+        field: &Rc<FieldCell>,
+        values: Option<&Rc<FieldCell>>,
+    ) -> usize {
+        let id = |values: Option<&Rc<FieldCell>>| values.map(|values| values.id);
+        let is_it = |known: &Gathered| {
+            (known.map.id, known.field.id, id(known.values.as_ref()))
+                == (map.id, field.id, id(values))
+        };
+        let gathers = &mut self.out.gathers;
+        gathers.iter().position(is_it).unwrap_or_else(|| {
+            gathers.push(Gathered {
+                map: map.clone(),
+                field: field.clone(),
+                values: values.cloned(),
+            });
+            gathers.len() - 1
+        })
+    }
+
+    /// Fields that are read through one map share its words, so a GPU loads each link once.
+    fn linked(&mut self, mapped: &Mapped, own: Key, slice: Slice) -> Vec<usize> {
+        let Mapped { map, field, .. } = mapped;
+        let vars = [Var::Ramp, Var::Fixed, words(2)];
+        let list = self.once(Key::List(map.id), &vars, Some(Source::List(map.clone())));
+        let gather = mapped.gathers().then(|| self.gather(map, field, None));
+        let source = Source::Linked(mapped.clone(), slice.first, gather);
+        let values = self.once(own, &[Var::Fixed, words(size_of::<Reached>() / 8)], Some(source));
+        vec![list, list + 1, list + 2, values, values + 1]
     }
 
     fn position(&mut self, axis: usize) -> usize {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use kernweave_device::{Float, abi};
 
-use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Visit, padding, stored};
-use crate::numerics::sparse::ghosts::Numbering;
+use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Slot, Visit, padding, stored};
+use crate::api::maps::ghosts::Numbering;
 use crate::numerics::sparse::source::RowSource;
 use crate::numerics::sparse::survey::{Extent, Pattern, Piece};
 
@@ -83,8 +83,11 @@ impl<T: Float> Scheme<T> for Banded {
 
     fn walk(&self, frame: &Frame, piece: &Piece, arrays: &Arrays<T>, visit: &mut Visit<T>) {
         for (i, row) in piece.rows.clone().enumerate() {
-            for (&offset, (_, band)) in offsets(&frame.pattern.extent).iter().zip(&arrays.values) {
-                visit(row, row.wrapping_add_signed(offset), band[i]);
+            for (&offset, (first, band)) in
+                offsets(&frame.pattern.extent).iter().zip(&arrays.values)
+            {
+                let column = row.wrapping_add_signed(offset);
+                visit(Slot { row, column, number: first + i as u64, value: band[i] });
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kernweave_device::{Float, abi};
 
-use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Visit, stored};
+use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Slot, Visit, stored};
 use crate::engine::store::LongRow;
 use crate::numerics::sparse::source::RowSource;
 use crate::numerics::sparse::survey::{Extent, Piece};
@@ -60,10 +60,11 @@ impl<T: Float> Scheme<T> for Csr {
     }
 
     fn walk(&self, frame: &Frame, piece: &Piece, arrays: &Arrays<T>, visit: &mut Visit<T>) {
-        let mut entries = arrays.columns[0].1.iter().zip(&arrays.values[0].1);
+        let mut entries =
+            arrays.columns[0].1.iter().zip(&arrays.values[0].1).zip(piece.entries.start..);
         for (row, span) in piece.rows.clone().zip(arrays.starts[0].1.windows(2)) {
-            for (&column, &value) in entries.by_ref().take((span[1] - span[0]) as usize) {
-                visit(row, frame.numbering.global(column), value);
+            for ((&column, &value), number) in entries.by_ref().take((span[1] - span[0]) as usize) {
+                visit(Slot { row, column: frame.numbering.global(column), number, value });
             }
         }
     }

@@ -10,7 +10,8 @@ use crate::numerics::sparse::survey::{Bounds, Extent, Survey};
 impl Format {
     /// The format that a matrix on one shard would get, if it can be stored there.
     pub(crate) fn chosen_for(source: &dyn RowSource, rows: u64) -> Option<Self> {
-        let survey = || Survey::of::<f64>(source, 0..rows, Bounds { columns: rows, base: 1 }).ok();
+        let survey =
+            || Survey::of::<f64>(source, 0..rows, 0..rows, Bounds { columns: rows, base: 1 }).ok();
         let survey = (1..MOST_ROWS).contains(&rows).then(survey)??;
         Self::Auto.resolve::<f64>(&[survey.pattern.extent]).ok()
     }

@@ -12,15 +12,11 @@ use std::ops::Range;
 use kernweave_device::Float;
 use kernweave_device::abi::{self, LONG_ROW, MAX_BANDS};
 
-use super::ghosts::Numbering;
 use super::source::RowSource;
 use super::survey::{Extent, Pattern, Piece};
+use crate::api::maps::ghosts::{CHANGED, Numbering};
 use crate::engine::store::LongRow;
 use crate::error::{Error, Result};
-
-/// What a panic says when a second pass over a source does not find what the first found.
-pub(super) const CHANGED: &str =
-    "the rows of a matrix must be the same each time they are asked for";
 
 /// How a [`Matrix`](crate::Matrix) is stored. Products have the same bits in all formats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -59,7 +55,7 @@ impl Format {
         match self {
             Self::Banded if !is_banded => Err(Error::Input(format!(
                 "the banded format holds at most {MAX_BANDS} diagonals, within 2^31 of the main \
-                 one, and this matrix has others; use the format auto, sell or csr"
+                 one, and this matrix has others or is rectangular; use the format auto, sell or csr"
             ))),
             _ if has_long_rows => Ok(Self::Csr),
             Self::Auto => {
@@ -98,8 +94,11 @@ pub(super) struct Lengths {
 
 impl Lengths {
     pub fn bytes<T>(self) -> u64 {
-        let indices = self.columns.saturating_add(self.starts).saturating_mul(4);
-        self.values.saturating_mul(size_of::<T>() as u64).saturating_add(indices)
+        self.values.saturating_mul(size_of::<T>() as u64).saturating_add(self.bytes_of_indices())
+    }
+
+    pub fn bytes_of_indices(self) -> u64 {
+        self.columns.saturating_add(self.starts).saturating_mul(4)
     }
 }
 
@@ -134,7 +133,7 @@ pub(super) trait Scheme<T>: Sync {
 
     /// Numbers the columns of a shard whose entries have the ascending columns `outside` it.
     fn number(&self, pattern: &Pattern, outside: &[u64]) -> Numbering {
-        Numbering::new(pattern.rows.clone(), outside.iter().map(|&column| column..column + 1))
+        Numbering::new(pattern.columns.clone(), outside.iter().map(|&column| column..column + 1))
     }
 
     /// The words of the bands.
@@ -147,12 +146,21 @@ pub(super) trait Scheme<T>: Sync {
     /// Where `lay_out` puts a piece.
     fn places(&self, frame: &Frame, piece: &Piece) -> Places;
 
-    /// The reverse of `lay_out`: shows `visit` the global row and column of each slot, and its
-    /// value, which may be padding.
+    /// The reverse of `lay_out`: shows `visit` each slot row by row, padding included.
     fn walk(&self, frame: &Frame, piece: &Piece, arrays: &Arrays<T>, visit: &mut Visit<T>);
 }
 
-pub(super) type Visit<'a, T> = dyn FnMut(u64, u64, T) + 'a;
+/// A place for a value.
+#[derive(Clone, Copy)]
+pub(super) struct Slot<T> {
+    pub row: u64,
+    pub column: u64,
+    /// Its place among the shard's values.
+    pub number: u64,
+    pub value: T,
+}
+
+pub(super) type Visit<'a, T> = dyn FnMut(Slot<T>) + 'a;
 
 fn padding<T: Float>() -> T {
     -T::ZERO

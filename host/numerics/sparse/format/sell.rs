@@ -3,9 +3,9 @@
 use kernweave_device::Float;
 use kernweave_device::abi::{self, SLICE};
 
-use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Visit, padding, stored};
+use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Slot, Visit, padding, stored};
 use crate::numerics::sparse::source::RowSource;
-use crate::numerics::sparse::survey::{Extent, Piece};
+use crate::numerics::sparse::survey::{Extent, Pattern, Piece};
 
 const LANES: u64 = SLICE as u64;
 
@@ -24,8 +24,9 @@ impl<T: Float> Scheme<T> for Sell {
     fn lay_out(&self, frame: &Frame, piece: &Piece, source: &dyn RowSource) -> Arrays<T> {
         let (first, len) = (piece.slots.start, (piece.slots.end - piece.slots.start) as usize);
         let (mut values, mut columns) = (Vec::with_capacity(len), Vec::with_capacity(len));
-        let [first_row, end] =
-            [piece.rows.start, piece.rows.end].map(|row| (row - frame.pattern.rows.start) as u32);
+        let Pattern { rows, columns: own, .. } = &frame.pattern;
+        let first_row = (piece.rows.start - rows.start) as u32;
+        let last = (piece.rows.end - rows.start).min(own.end - own.start).saturating_sub(1) as u32;
         let (mut row, mut slice, mut starts) = (first_row, 0, Vec::new());
         let start_at = |slot: usize| ((first + slot as u64) / LANES) as u32;
         source.for_each_row(piece.rows.clone(), &mut |row_columns, row_values| {
@@ -35,8 +36,9 @@ impl<T: Float> Scheme<T> for Sell {
                 starts.push(start_at(slice));
             }
             while values.len() < slice + row_values.len() * SLICE {
-                // Padding points at its own row, which is in cache and is never a ghost.
-                columns.extend((row - lane as u32..).take(SLICE).map(|row| row.min(end - 1)));
+                // Padding points at its own row, which is in cache, and never at a ghost if the shard
+                // has a column.
+                columns.extend((row - lane as u32..).take(SLICE).map(|row| row.min(last)));
                 values.extend([padding::<T>(); SLICE]);
             }
             let slots = (slice + lane..).step_by(SLICE);
@@ -67,7 +69,9 @@ impl<T: Float> Scheme<T> for Sell {
         for (i, row) in piece.rows.clone().enumerate() {
             let [start, end] = [0, 1].map(|k| (starts[i / SLICE + k] - starts[0]) as usize * SLICE);
             for slot in (start + i % SLICE..end).step_by(SLICE) {
-                visit(row, frame.numbering.global(columns[slot]), values[slot]);
+                let (column, number) =
+                    (frame.numbering.global(columns[slot]), piece.slots.start + slot as u64);
+                visit(Slot { row, column, number, value: values[slot] });
             }
         }
     }

@@ -56,7 +56,10 @@ impl Reader<'_> {
         match (&receiver, name.as_str()) {
             _ if is_own => self.call_on(&receiver, &name, arguments.len() + 1),
             (Ty::Float, _) if returns_float(&name) => Ty::Float,
-            (Ty::View(element), "center" | "at" | "along" | "laplacian") => (**element).clone(),
+            (Ty::View(element), "center" | "at" | "along" | "laplacian" | "sum") => {
+                (**element).clone()
+            }
+            (Ty::View(element), "array") => Ty::Sequence(element.clone()),
             (Ty::Sequence(_), "iter" | "iter_mut" | "into_iter" | "copied" | "rev") => receiver,
             (_, "clone") => receiver,
             _ => self.call_on(&receiver, &name, arguments.len() + 1),

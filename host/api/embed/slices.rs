@@ -1,11 +1,11 @@
-//! Copies between plain arrays and this rank's part of a field or a matrix.
+//! Copies between plain arrays and this rank's part of a field.
 
 use std::panic::Location;
 
 use bytemuck::Pod;
 
 use crate::engine::store::Cuboid;
-use crate::{Error, Field, Float, Matrix, Result};
+use crate::{Error, Field, Layout, Result};
 
 /// Where the rows of `piece` start in an array that holds `all` in C order.
 fn row_starts(all: Cuboid, piece: Cuboid) -> impl Iterator<Item = usize> {
@@ -53,6 +53,13 @@ impl<T: Pod> Field<T> {
         })
     }
 
+    /// Those values in a new array.
+    #[track_caller]
+    pub(crate) fn own_values(&self) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); self.layout().own_box()?.points() as usize];
+        self.copy_to_slice(&mut values).map(|()| values)
+    }
+
     fn block_of_len(&self, len: usize) -> Result<Cuboid> {
         let (own, layout) = (self.layout().own_box()?, self.layout());
         if own.points() == len as u64 {
@@ -64,30 +71,11 @@ impl<T: Pod> Field<T> {
     }
 }
 
-/// A rank's rows of a matrix as compressed sparse rows, counted from 0.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Csr<T> {
-    /// Where each row starts in the other two, and then their length.
-    pub starts: Vec<usize>,
-    /// The global column of each entry, ascending within a row.
-    pub columns: Vec<usize>,
-    /// The value of each entry.
-    pub values: Vec<T>,
-}
-
-impl<T: Float> Matrix<T> {
-    /// [This rank's rows](crate::Layout::own_range). All ranks call it together.
+impl Layout {
+    /// A new field with these values on this rank's block.
     #[track_caller]
-    pub fn to_csr(&self) -> Result<Csr<T>> {
-        let own = self.layout().own_range();
-        let (mut starts, mut columns, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        self.for_each_entry(|row, column, value| {
-            starts.resize(row - own.start + 1, columns.len());
-            columns.push(column);
-            values.push(value);
-        })?;
-        starts.resize(own.len() + 1, columns.len());
-        Ok(Csr { starts, columns, values })
+    pub(crate) fn holding<T: Pod>(&self, own: &[T]) -> Result<Field<T>> {
+        let mut field = self.zeros()?;
+        field.copy_from_slice(own).map(|()| field)
     }
 }

@@ -1,0 +1,22 @@
+//! Maps between layouts, and the scan and the sort that make them on the devices.
+
+mod build;
+mod counted;
+pub(crate) mod ghosts;
+mod lists;
+mod map;
+mod places;
+mod post;
+mod renumbering;
+mod scan;
+mod sort;
+mod through;
+
+pub(crate) use build::{Draft, Run, link};
+pub use map::Map;
+pub(crate) use places::Places;
+pub(crate) use post::{Grouped, Post};
+pub(crate) use renumbering::Renumbering;
+pub use scan::scan;
+pub use sort::sort;
+pub use through::{Through, ThroughMut};
