@@ -17,7 +17,7 @@ fn micros(world: &World, turns: u64, mut turn: impl FnMut() -> Result<()>) -> Re
     let mut samples = Vec::new();
     for _ in 0..7 {
         let start = Instant::now();
-        (0..turns).try_for_each(|_| turn())?;
+        world.repeat(turns, &mut turn)?;
         world.sync()?;
         samples.push(1e6 * start.elapsed().as_secs_f64() / turns as f64);
     }
@@ -103,11 +103,8 @@ fn main() -> Result<()> {
     time("matrix µs", &mut || a.assemble(&local, corners))?;
     time("vector µs", &mut || around.of_parts(&lacks).sum_into(&mut b))?;
     args.next().map_or(Ok(()), |folder| export(folder.as_ref(), &mesh, &u, &a))?;
-    let (mut x, mut y) = (u.zeros_like()?, u.zeros_like()?);
-    time("product µs", &mut || {
-        a.apply(&mut y, &x);
-        x.swap(&mut y);
-    })?;
+    let mut product = u.zeros_like()?;
+    time("product µs", &mut || a.apply(&mut product, &u))?;
     time("Dirichlet µs", &mut || a.impose(&mut b, &fixed, &u))?;
     let check = sum(&b).get()?;
     let values = a.entry_layout()?.field(|entry| entry as f64)?;

@@ -58,6 +58,10 @@ mod manual {
     mod kernels {}
     #[doc = include_str!("../docs/loops.md")]
     mod loops {}
+    #[doc = include_str!("../docs/maps.md")]
+    mod maps {}
+    #[doc = include_str!("../docs/meshes.md")]
+    mod meshes {}
     #[doc = include_str!("../docs/matrices.md")]
     mod matrices {}
     #[doc = include_str!("../docs/output.md")]

@@ -68,6 +68,7 @@ mod random;
 pub mod raw;
 mod reduce;
 mod row;
+mod together;
 
 pub use abi::Kernel;
 pub use across::Across;

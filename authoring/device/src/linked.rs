@@ -5,6 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::Float;
 use crate::abi::{Arg, Kind, Role, Words, load_fixed};
 use crate::components::{each_below, each_component, is_split, load_element};
+use crate::raw::warp;
+use crate::together::{is_together, sum_together};
 
 /// The length of the lists of a shard that has their starts.
 pub const VARYING: u64 = 0;
@@ -204,25 +206,28 @@ impl<T: Float> Linked<T> {
     /// The sum of the values, in the order of the links.
     #[inline(always)]
     pub fn sum(&self) -> T {
-        /// A GPU's thread has this many loads in flight.
-        const DEPTH: usize = 4;
-        let (mut place, end, mut sum) = (self.list.first, self.list.first + self.list.len, T::ZERO);
-        if cfg!(target_arch = "nvptx64") && self.list.length != OPTIONAL {
-            while place < end {
-                // Those past the end repeat the last, which is in the cache.
-                let links = [0, 1, 2, 3].map(|k| self.link((place + k).min(end - 1)));
-                let values: [T; DEPTH] = links.map(|link| self.value(link));
-                for (k, value) in (0..).zip(values) {
-                    sum = if place + k < end { sum + value } else { sum };
-                }
-                place += DEPTH as u32;
-            }
-            return sum;
+        let List { point, length, starts, first, len, .. } = self.list;
+        let has_company = || {
+            let lists = (starts as u64).wrapping_add(point.wrapping_sub(warp::lane_id()).into());
+            is_together(lists) && is_together(self.field.own ^ u64::from(self.manner.is_direct))
+        };
+        if cfg!(target_arch = "nvptx64") && length == VARYING && has_company() {
+            // SAFETY: the warp has consecutive lists of one map, and one field.
+            return unsafe {
+                sum_together(
+                    [first, first + len],
+                    false,
+                    #[inline(always)]
+                    |first, end| {
+                        let links = [0, 32, 64, 96]
+                            .map(|later| self.link((first + later).min(end - 1) as u32));
+                        links.map(|link| self.value(link))
+                    },
+                )
+            };
         }
-        while place < end {
-            sum += self.value(self.link(place));
-            place += 1;
-        }
+        let mut sum = T::ZERO;
+        (first..first + len).for_each(|place| sum += self.value(self.link(place)));
         sum
     }
 }

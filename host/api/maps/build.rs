@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 /// The points whose lists one thread makes at a time.
 const RUN: u64 = 1 << 14;
 const POSITION_BITS: u32 = 8;
-/// Kernels count a shard's links and targets in 32 bits, and may look a few links ahead.
-const MOST_INDICES: u64 = u32::MAX as u64 - 16;
+/// Kernels count a shard's links and targets in 32 bits.
+const MOST_INDICES: u64 = u32::MAX as u64;
 
 /// A link as the host holds it.
 #[inline]

@@ -156,6 +156,8 @@ pub(crate) enum Var {
     Fixed,
     /// A matrix's format, which is fixed too. Products in CSR need shared memory.
     Format,
+    /// The length of a map's lists, which is fixed too. Sums over varying ones need shared memory.
+    Length,
     /// A stride, which is compiled into the code for a large box.
     Stride,
     /// A scalar in the shard's memory. Its word is the address.
@@ -182,7 +184,7 @@ impl Var {
             Self::Place(_) => 3,
             Self::Ramp => 4,
             Self::Const(width) => width.words(),
-            Self::Fixed | Self::Format | Self::Stride | Self::Scalar(_) => 1,
+            Self::Fixed | Self::Format | Self::Length | Self::Stride | Self::Scalar(_) => 1,
             Self::Field(_) | Self::Temp(_) | Self::Terms(..) => 0,
         }
     }
@@ -192,7 +194,12 @@ impl Var {
         match self {
             Self::Field(Point { width, .. }) | Self::Terms(_, width) => width,
             Self::Temp(width) | Self::Const(width) | Self::Scalar(width) => width,
-            Self::Place(_) | Self::Ramp | Self::Fixed | Self::Format | Self::Stride => Width::WORD,
+            Self::Place(_)
+            | Self::Ramp
+            | Self::Fixed
+            | Self::Format
+            | Self::Length
+            | Self::Stride => Width::WORD,
         }
     }
 }

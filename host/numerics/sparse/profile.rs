@@ -32,6 +32,12 @@ impl<T: Float> Matrix<T> {
         self.profile.get().map(|profile| profile.scales)
     }
 
+    /// For a device that runs nothing.
+    #[cfg(all(test, feature = "cuda"))]
+    pub(crate) fn pretend_scales(&self, scales: ScaleRange) {
+        self.profile.set(Some(Profile { scales, maps_constants_to_zero: false }));
+    }
+
     /// Whether the rows add up to 0. After a statement has changed them, a closed loop cannot tell.
     #[track_caller]
     pub(crate) fn is_balanced(&self) -> Option<bool> {

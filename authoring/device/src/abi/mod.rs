@@ -30,9 +30,9 @@ pub use crate::math::Portable;
 pub use crate::reduce::accumulator::{Accumulator, Codec, Operation, Type};
 pub use crate::reduce::fold;
 pub use crate::row::{
-    ECHO_ROWS, Format, LONG_ROW, MAX_BANDS, SHARED_BYTES_A_THREAD, SLICE, dot_rows, place_of_sums,
-    sum_long_rows,
+    ECHO_ROWS, Format, LONG_ROW, MAX_BANDS, SLICE, dot_rows, place_of_sums, sum_long_rows,
 };
+pub use crate::together::SHARED_BYTES_A_THREAD;
 
 /// The most bytes in an element or a parameter.
 pub const MAX_VALUE: usize = 512;

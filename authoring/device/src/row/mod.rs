@@ -8,7 +8,6 @@ mod writing;
 use bytemuck::Pod;
 pub use long::{place_of_sums, sum_long_rows};
 pub use runs::{ECHO_ROWS, dot_rows};
-pub use shared::SHARED_BYTES_A_THREAD;
 pub use writing::RowMut;
 
 use crate::Float;

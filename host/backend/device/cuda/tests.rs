@@ -205,8 +205,8 @@ fn scaled_solves_assemble_without_spills() {
         let problem = Builtin::parse("poisson:81").expect("a built-in problem")?;
         let layout = world.layout(problem.rows() as usize)?;
         for format in [Format::Banded, Format::Csr] {
-            let mut a = Matrix::<f64>::from_source([&layout; 2], &problem, format, &[])?;
-            a.profile.scales = crate::numerics::solvers::ScaleRange { least: 1.0, most: 1e200 };
+            let a = Matrix::<f64>::from_source([&layout; 2], &problem, format, &[])?;
+            a.pretend_scales(crate::numerics::solvers::ScaleRange { least: 1.0, most: 1e200 });
             let mut x = layout.zeros()?;
             let b = layout.zeros()?;
             let mut solver = Solver::new(BiCgStab, &x)?;

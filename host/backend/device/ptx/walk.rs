@@ -1,6 +1,6 @@
 //! How the threads of a launch cover its points, and what is compiled into the code for that.
 
-use kernweave_device::abi::{Format, Kind, Role, SHARED_BYTES_A_THREAD};
+use kernweave_device::abi::{Format, Kind, Role, SHARED_BYTES_A_THREAD, VARYING};
 
 use super::chain::{self, Tile};
 use crate::backend::device::{Launch, Point, Routine, Shape, Usage, Var};
@@ -74,10 +74,13 @@ impl Variant {
         let fixes_strides = matches!(walk, Walk::Tiled(2..)) && routine.vars.contains(&Var::Stride)
             || !is_small && routine.vars.iter().any(has_arrays);
         let immediates = immediates(launch, fixes_strides);
-        let mut formats =
-            routine.vars.iter().zip(routine.offsets()).filter(|(var, _)| **var == Var::Format);
-        let has_csr = formats.any(|(_, place)| launch.words[place] == Format::Csr as u64);
-        let shared_bytes = if has_csr { BLOCK * SHARED_BYTES_A_THREAD } else { 0 };
+        let sums_together =
+            routine.vars.iter().zip(routine.offsets()).any(|(var, place)| match var {
+                Var::Format => launch.words[place] == Format::Csr as u64,
+                Var::Length => launch.words[place] == VARYING,
+                _ => false,
+            });
+        let shared_bytes = if sums_together { BLOCK * SHARED_BYTES_A_THREAD } else { 0 };
         // Left to itself the assembler would rather spill. A gather waits twice for memory, so it
         // needs more warps.
         let blocks = if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 };
@@ -155,7 +158,7 @@ fn gains_by_drawing(Launch { routine, words, shape, .. }: &Launch) -> bool {
 fn immediates(launch: &Launch, fixes_strides: bool) -> Vec<(usize, u64)> {
     let places = launch.routine.vars.iter().zip(launch.routine.offsets()).flat_map(
         |(var, first)| match var {
-            Var::Fixed | Var::Format => first..first + 1,
+            Var::Fixed | Var::Format | Var::Length => first..first + 1,
             Var::Stride if fixes_strides => first..first + 1,
             Var::Place(_) if fixes_strides => first + 1..first + 3,
             _ => 0..0,

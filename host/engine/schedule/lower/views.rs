@@ -110,7 +110,7 @@ impl Lowering<'_> {
     /// Fields that are read through one map share its words, so a GPU loads each link once.
     fn linked(&mut self, mapped: &Mapped, own: Key, slice: Slice) -> Vec<usize> {
         let Mapped { map, field, .. } = mapped;
-        let vars = [Var::Ramp, Var::Fixed, words(2)];
+        let vars = [Var::Ramp, Var::Length, words(2)];
         let list = self.once(Key::List(map.id), &vars, Some(Source::List(map.clone())));
         let gather = mapped.gathers().then(|| self.gather(map, field, None));
         let source = Source::Linked(mapped.clone(), slice.first, gather);
