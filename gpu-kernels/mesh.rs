@@ -50,36 +50,39 @@ pub fn centre(corners: Linked<Vector>) -> Vector {
 pub const HEXAHEDRON: [[usize; 4]; 6] =
     [[0, 3, 2, 1], [4, 5, 6, 7], [0, 1, 5, 4], [1, 2, 6, 5], [2, 3, 7, 6], [3, 0, 4, 7]];
 
-/// That of a hexahedron is exact for bilinear faces.
+/// The vector area of a flat cell. For a solid one the first component is its volume, which is negative
+/// if the cell is mirrored. That of a hexahedron is exact for bilinear faces.
 #[kernel]
-pub fn volume(corners: Linked<Vector>, is_solid: bool) -> f64 {
+pub fn signed_size(corners: Linked<Vector>, is_solid: bool) -> Vector {
     if !is_solid {
-        let area = area(polygon(corners));
-        return dot(area, area).sqrt();
+        return area(polygon(corners));
     }
     let from_first = |k: usize| minus(corners.at(k), corners.at(0));
     if corners.len() == 4 {
-        return dot(cross(from_first(1), from_first(2)), from_first(3)).abs() / 6.0;
+        return [dot(cross(from_first(1), from_first(2)), from_first(3)) / 6.0, 0.0, 0.0];
     }
     let mut sum = 0.0;
     for face in HEXAHEDRON.iter() {
         let face = face.map(from_first);
         sum += face.iter().fold(0.0, |sum, &corner| sum + dot(corner, area(face)));
     }
-    sum.abs() / 12.0
+    [sum / 12.0, 0.0, 0.0]
 }
 
-/// As long as the face is large, and pointing out of the first of its cells, whose `centres` are
-/// given. That of an edge lies in the plane of that cell.
 #[kernel]
-pub fn normal(corners: Linked<Vector>, centres: Linked<Vector>) -> Vector {
-    let outward = minus(centre(corners), centres.at(0));
+pub fn volume(corners: Linked<Vector>, is_solid: bool) -> f64 {
+    let size = signed_size(corners, is_solid);
+    if is_solid { size[0].abs() } else { dot(size, size).sqrt() }
+}
+
+/// As long as the face is large, and pointing out of the first of its cells, in whose sense it has its
+/// corners. That of an edge lies in the plane of that cell.
+#[kernel]
+pub fn normal(corners: Linked<Vector>, signed_sizes: Linked<Vector>) -> Vector {
+    let size = signed_sizes.at(0);
     if corners.len() == 2 {
-        let edge = minus(corners.at(1), corners.at(0));
-        let across = cross(edge, outward);
-        let length = dot(across, across).sqrt();
-        return cross(across.map(|part| part / length), edge);
+        let length = dot(size, size).sqrt();
+        return cross(minus(corners.at(1), corners.at(0)), size.map(|part| part / length));
     }
-    let area = area(polygon(corners));
-    if dot(area, outward) < 0.0 { times(area, -1.0) } else { area }
+    times(area(polygon(corners)), if size[0] < 0.0 { -1.0 } else { 1.0 })
 }

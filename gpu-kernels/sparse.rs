@@ -43,7 +43,7 @@ pub fn inverse_pivot<T: Float>(a: Row<T>) -> T {
 
 /// The row's largest magnitude unless that is 0, and its sum relative to that of its magnitudes.
 #[kernel]
-pub fn profile_row<T: Float>(a: Row<T>) -> (Min<T>, Max<T>, Max<f64>) {
+pub fn profile_row<T: Float>(a: Row<T>) -> (Min<f64>, Max<f64>, Max<f64>) {
     let mut largest = T::ZERO;
     let mut sum = 0.0;
     let mut magnitudes = 0.0;
@@ -53,10 +53,10 @@ pub fn profile_row<T: Float>(a: Row<T>) -> (Min<T>, Max<T>, Max<f64>) {
         magnitudes += Float::abs(value.to_f64());
     });
     if largest == T::ZERO {
-        return (Min(T::MAX), Max(T::ZERO), Max(0.0));
+        return (Min(T::MAX.to_f64()), Max(0.0), Max(0.0));
     }
     let imbalance = if Float::is_finite(magnitudes) { Float::abs(sum) / magnitudes } else { 1.0 };
-    (Min(largest), Max(largest), Max(imbalance))
+    (Min(largest.to_f64()), Max(largest.to_f64()), Max(imbalance))
 }
 
 /// The value for a slot of a matrix. One without links is padding.

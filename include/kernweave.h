@@ -90,6 +90,12 @@ int kw_solver_set_bands(struct kw_solver *solver,
                         const int64_t *offsets,
                         const double *values);
 
+// Gives the matrix new values, as many and in the same order as its latest kw_solver_set_csr or
+// kw_solver_set_bands had. Those in a GPU's memory stay on that GPU. If it fails, the old ones stand.
+int kw_solver_set_values(struct kw_solver *solver,
+                         int64_t entries,
+                         const double *values);
+
 // Chooses "bicgstab", "cg" or "gmres". `restart` is for GMRES, where 0 stands for 30.
 int kw_solver_set_method(struct kw_solver *solver, const char *name, int restart);
 

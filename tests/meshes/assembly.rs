@@ -44,12 +44,12 @@ fn diagonal_of_zeros(n: usize) -> Dense {
 
 fn elements_are_summed_in_their_order(world: &World) -> Result<()> {
     let mut dice = Dice(1);
-    let line = (0..99).map(|cell| vec![cell, cell + 1]).collect();
+    let line = (0..99).map(|cell| vec![cell, cell + 1, cell, cell + 1]).collect();
     let cases = [
         (world.layout(1)?, 3, dice.lists(1, 3, [4, 4])),
         (world.layout(99)?, 100, line),
         (world.layout(400)?, 90, dice.lists(400, 85, [0, 4])),
-        (Layout::clone(&*world.grid([9, 11])?), 40, dice.lists(99, 40, [3, 3])),
+        (Layout::clone(&*world.grid([9, 11])?), 40, dice.lists(99, 40, [4, 4])),
     ];
     for (cells, nodes, lists) in cases {
         let (mut dense, nodes) = (diagonal_of_zeros(nodes), world.layout(nodes)?);
@@ -80,14 +80,17 @@ fn elements_are_summed_in_their_order(world: &World) -> Result<()> {
 
 fn large_elements_come_row_by_row(world: &World) -> Result<()> {
     let (cells, velocities, pressures) = (world.layout(30)?, world.layout(70)?, world.layout(33)?);
-    let (of_rows, of_columns) = (Dice(2).lists(30, 70, [12, 12]), Dice(3).lists(30, 33, [10, 10]));
-    let (rows, columns) =
-        (map(&cells, &velocities, &of_rows)?, map(&cells, &pressures, &of_columns)?);
+    let (of_nodes, of_columns) = (Dice(2).lists(30, 70, [4, 4]), Dice(3).lists(30, 33, [10, 10]));
+    let unknowns =
+        |nodes: &Vec<usize>| nodes.iter().flat_map(|node| 3 * node..3 * node + 3).collect();
+    let of_rows = Vec::from_iter(of_nodes.iter().map(unknowns));
+    let rows = map(&cells, &velocities, &of_nodes)?.then(&Map::with_length(&velocities, 3)?)?;
+    let columns = map(&cells, &pressures, &of_columns)?;
     let local =
         rows.links().field::<[f64; 10]>(|link| from_fn(|j| value(link / 12, link % 12, j)))?;
     let mut a = Matrix::of_elements((&rows, &columns))?;
     world.replay(2, &mut a, |a| a.assemble(&local, (&rows, &columns)))?;
-    let mut dense = Dense(vec![vec![None; 33]; 70]);
+    let mut dense = Dense(vec![vec![None; 33]; 210]);
     add(&mut dense, &of_rows, &of_columns);
     dense.is(&a)
 }

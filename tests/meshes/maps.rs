@@ -111,7 +111,8 @@ fn a_kernel_takes_several_maps_and_data_on_links(world: &World) -> Result<()> {
 }
 
 fn parts_reach_the_points_that_they_are_meant_for(world: &World) -> Result<()> {
-    for (points, targets, lists) in cases(world)?.into_iter().take(6) {
+    for (points, targets, mut lists) in cases(world)?.into_iter().take(6) {
+        lists[0].resize(6, 0);
         let around = Map::new(&points, &targets, |point| lists[point].clone())?.transposed()?;
         let (back, values) =
             (transposed(&lists, targets.points()), Dice(5).floats(12 * points.points()));

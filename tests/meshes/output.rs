@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use kernweave::{Result, World};
+use kernweave::{Map, Result, World};
 
 use crate::common::{on_ranks, python};
 use crate::worlds::on;
@@ -20,6 +20,11 @@ fn write(world: &World, name: &str, folder: &Path) -> Result<()> {
     world.series(path("pvd"))?.add(0.0, snapshot())?;
     world.resume_series(path("pvd"), 0.0)?.add(0.5, snapshot())?;
     xyz.save(path("npy"))?;
+    let unknowns = Map::with_length(mesh.nodes(), 3)?;
+    let mut flat = unknowns.targets().zeros()?;
+    unknowns.transposed()?.of_parts(xyz).sum_into(&mut flat);
+    flat.save(path("flat.npy"))?;
+    assert_eq!(unknowns.targets().load::<f64>(path("flat.npy"))?.digest()?, flat.digest()?);
     world.checkpoint().field("centres", &centres).field("xyz", xyz).save(path("npz"))?;
     assert_eq!(mesh.nodes().load::<[f64; 3]>(path("npy"))?.digest()?, xyz.digest()?);
     let resumed = world.resume(path("npz"))?.field::<[f64; 3]>("centres", mesh.cells())?;
@@ -46,6 +51,7 @@ for name, path in zip(sys.argv[1::2], sys.argv[2::2]):
     assert np.array_equal(tags, in_file if name == "tetrahedra" else np.sort(in_file))
     for same in array(grid.GetPointData().GetArray("a <b>")), np.load(f"{name}.npy"), np.load(f"{name}.npz")["xyz"]:
         assert np.array_equal(same, points)
+    assert np.array_equal(np.load(f"{name}.flat.npy"), points.ravel())
     cell_tags, centres, left = (array(grid.GetCellData().GetArray(n)) for n in ("cell_tag", "centre", "left"))
     assert np.all(np.diff(cell_tags.astype(int)) > 0) and np.array_equal(np.load(f"{name}.npz")["centres"], centres)
     for number, tag in enumerate(cell_tags):
@@ -76,7 +82,7 @@ fn three_ranks_write_the_bytes_that_one_does() {
         for name in MESHES {
             write(world, name, &together)?;
             write(&world.local(), name, alone.path())?;
-            for ending in ["-000001.vtu", ".npy", ".npz"] {
+            for ending in ["-000001.vtu", ".npy", ".flat.npy", ".npz"] {
                 let [ours, theirs] = [&*together, alone.path()]
                     .map(|folder| fs::read(folder.join(name.to_owned() + ending)).unwrap());
                 assert!(ours == theirs, "{name}{ending}");

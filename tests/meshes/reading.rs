@@ -126,6 +126,29 @@ fn a_fault_is_named_with_its_line() {
 }
 
 #[test]
+fn normals_point_out_of_a_concave_cell_in_either_sense() -> Result<()> {
+    let nodes = TWO_TRIANGLES.replace("30 1 0", "30 8 0").replace("45 0 1", "45 0 8");
+    for corners in ["10 30 20 45", "20 30 10 45"] {
+        let dart =
+            nodes.replace("2\n7 2 0 10 30 20\n9 2 0 10 20 45", &format!("1\n7 3 0 {corners}"));
+        let mut normals = read(&world(), dart)?.faces()?.normals()?.to_vec()?;
+        normals.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        assert_eq!(normals, [[-8.0, 0.0, 0.0], [0.0, -8.0, 0.0], [1.0, 7.0, 0.0], [7.0, 1.0, 0.0]]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_group_that_has_lost_its_elements_is_refused() -> Result<()> {
+    let named = TWO_TRIANGLES
+        .replace("$Nodes", "$PhysicalNames\n1\n1 1 \"wall\"\n$EndPhysicalNames\n$Nodes");
+    assert!(
+        read(&world(), named)?.nodes_in("wall").err().unwrap().to_string().contains("Mesh.SaveAll")
+    );
+    Ok(())
+}
+
+#[test]
 fn a_file_that_is_cut_anywhere_says_so() {
     let world = world();
     for name in ["triangles", "mixed", "tetrahedra", "hexahedra"] {

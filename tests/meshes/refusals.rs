@@ -59,6 +59,15 @@ fn a_field_on_the_wrong_layout_is_named() {
         ends.transposed()?.of_parts(&parts).sum_into(&mut ends.targets().zeros()?);
         Ok(())
     });
+    refused("a map by link needs a layout of one", |world, _| {
+        Map::with_length(&*world.grid([2, 2])?, 2)?.by_link()
+    });
+    refused("no points to show", |_, ends| {
+        Map::with_length(ends.points(), 0)?.links().zeros::<f64>()?.save("never.png")
+    });
+    refused("at least one unknown", |_, ends| {
+        Solver::new(Cg, &Map::with_length(ends.points(), 0)?.links().zeros::<f64>()?)
+    });
     refused("a scan needs a layout of one dimension", |world, _| {
         scan(&mut world.grid([2, 2])?.zeros()?)
     });
@@ -71,6 +80,15 @@ fn a_field_on_the_wrong_layout_is_named() {
 fn values_that_do_not_fit_a_matrix_are_refused() {
     refused("need a field of `[[T; 2]; 2]`", |_, ends| {
         Matrix::of_elements(ends)?.assemble(&ends.points().zeros::<[[f64; 1]; 2]>()?, ends);
+        Ok(())
+    });
+    refused("not of `[[f64; 4]; 4]`", |_, ends| {
+        Matrix::of_elements(ends)?.assemble(&ends.points().zeros::<[[f64; 4]; 4]>()?, ends);
+        Ok(())
+    });
+    refused("at most 512 bytes", |_, ends| {
+        let wide = ends.then(&Map::with_length(ends.targets(), 10)?)?;
+        Matrix::of_elements(&wide)?.assemble(&wide.points().zeros::<[[f64; 20]; 20]>()?, &wide);
         Ok(())
     });
     refused("is not on the layout of 5", |_, ends| {
@@ -92,6 +110,24 @@ fn values_that_do_not_fit_a_matrix_are_refused() {
         let (mut a, b) = (Matrix::of_elements(ends)?, ends.targets().field(|node| node as f64)?);
         a.assemble(&ends.points().field(|_| [[2.0, -1.0], [-1.0, 2.0]])?, ends);
         Solver::new(Cg, &b)?.constant_null_space(true).solve(&mut b.zeros_like()?, &a, &b, None)
+    });
+}
+
+#[test]
+fn a_null_space_is_checked_for_assembled_values_in_a_closed_loop_too() {
+    refused("the rows of A do not add up to 0", |world, ends| {
+        let (mut a, b) = (Matrix::of_elements(ends)?, ends.targets().field(|node| node as f64)?);
+        let local = ends.points().field(|_| [[2.0, -1.0], [-1.0, 2.0]])?;
+        let (mut solver, mut x) = (Solver::new(Cg, &b)?, b.zeros_like()?);
+        world.replay(2, (&mut a, solver.constant_null_space(true), &mut x), |(a, solver, x)| {
+            a.assemble(&local, ends);
+            solver.solve(x, a, &b, None)
+        })
+    });
+    refused("so it is singular: use --null-space", |_, ends| {
+        let (mut a, b) = (Matrix::of_elements(ends)?, ends.targets().field(|node| node as f64)?);
+        a.assemble(&ends.points().field(|_| [[1.0, -1.0], [-1.0, 1.0]])?, ends);
+        Solver::new(Cg, &b)?.solve(&mut b.zeros_like()?, &a, &b, None)
     });
 }
 

@@ -1,7 +1,8 @@
 //! Rectangular matrices, transposes and new values, against dense matrices.
 
 use kernweave::{
-    Cg, Entries, Field, Format, Jacobi, Map, Matrix, Result, Solver, World, launch, stop_if, sum,
+    Cg, Chebyshev, Entries, Field, Format, Jacobi, Map, Matrix, Operator, Result, Solver, World,
+    launch, stop_if, sum,
 };
 
 use crate::Dice;
@@ -169,6 +170,13 @@ fn values_that_repeated_may_cease_to(world: &World) -> Result<()> {
     other.update(band(|i| i as f64))?;
     a.update(band(|_| 1.0))?;
     assert!(inner(&other)?.into_iter().eq((1..249_999).map(|i| 3.0 * f64::from(i))));
+    let (polynomial, mut z) = (Chebyshev::new(&other, 1)?, ones.zeros_like()?);
+    polynomial.apply(&mut z, &rows);
+    let before = z.digest()?;
+    drop(other);
+    a.update(band(|_| 1.0))?;
+    polynomial.apply(&mut z, &rows);
+    assert_eq!(z.digest()?, before);
     Ok(())
 }
 

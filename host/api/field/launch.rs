@@ -287,7 +287,7 @@ fn check_mapped(mapped: &Mapped, role: Role, points: &Partition) -> Result<(), S
              to a power of two"
                 .into(),
         ),
-        Reach::Part(part) if field.element.width.size / part.size < map.positions as usize => {
+        Reach::Part(part) if field.element.width.size / part.size != map.positions as usize && map.links.whole().points() > 0 => {
             let (label, parts) = (field.label(), field.element.width.size / part.size);
             Err(format!("{label} has {parts} parts a point, and the map needs {}", map.positions))
         }

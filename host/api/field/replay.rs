@@ -49,6 +49,8 @@ pub(super) struct Recordings {
     open: RefCell<Vec<Recording>>,
     /// Whether one has met what only the host can decide. They are then all given up.
     needs_host: Cell<bool>,
+    /// How often the host has forgotten something by which it chose statements.
+    forgettings: Cell<u64>,
 }
 
 impl Recordings {
@@ -129,7 +131,13 @@ impl Recordings {
         if is_checked || count <= 1 {
             return record();
         }
-        let Some(first) = record()?.map(|first| words(&first)) else { return Ok(None) };
+        let first = loop {
+            let before = self.forgettings.get();
+            let Some(first) = record()?.map(|first| words(&first)) else { return Ok(None) };
+            if self.forgettings.get() == before {
+                break first;
+            }
+        };
         let second = record()?;
         if second.as_ref().is_some_and(|second| words(second) != first) {
             let cause = "the body of this loop changes from one call to the next, but it is recorded \
@@ -137,6 +145,14 @@ impl Recordings {
             return Err(Error::statement(site, cause));
         }
         Ok(second)
+    }
+}
+
+impl Runtime {
+    /// Says that statements which have been recorded may rest on what will not hold in the next trip.
+    /// A body must come to an end of such calls, since it is recorded until it makes none.
+    pub fn note_forgetting(&self) {
+        self.recordings.forgettings.update(|count| count + 1);
     }
 }
 

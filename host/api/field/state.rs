@@ -13,27 +13,13 @@ use super::{Expr, Field, Runtime, Scalar, Table};
     message = "a closed loop cannot change a `{Self}`, which lives on the host",
     note = "keep what changes in a `Scalar`, or use `repeat`"
 )]
-pub trait State {
-    /// Says that a closed loop may change it.
-    #[doc(hidden)]
-    fn may_change(&mut self) {}
-}
+pub trait State {}
 
 impl<T> State for Field<T> {}
 impl<T> State for Scalar<T> {}
 impl<T> State for Table<T> {}
-
-impl<S: State> State for [S] {
-    fn may_change(&mut self) {
-        self.iter_mut().for_each(S::may_change);
-    }
-}
-
-impl<S: State, const N: usize> State for [S; N] {
-    fn may_change(&mut self) {
-        self[..].may_change();
-    }
-}
+impl<S: State> State for [S] {}
+impl<S: State, const N: usize> State for [S; N] {}
 
 /// What a closed loop hands to its body in each call: a `&mut` to [`State`], or a tuple or an array
 /// of those.
@@ -53,7 +39,6 @@ impl<'a, S: State + ?Sized> Lend<'a> for &mut S {
     type Lent = &'a mut S;
 
     fn lend(&'a mut self) -> &'a mut S {
-        self.may_change();
         self
     }
 }

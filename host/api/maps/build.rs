@@ -23,6 +23,7 @@ const MOST_INDICES: u64 = u32::MAX as u64;
 /// A link as the host holds it.
 #[inline]
 pub(crate) fn link(place: u64, position: usize) -> u64 {
+    debug_assert!(position < 1 << POSITION_BITS);
     place << POSITION_BITS | position as u64
 }
 

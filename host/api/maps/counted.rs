@@ -1,6 +1,7 @@
 //! Maps that are made on the devices, from counts and from indices.
 
 use std::panic::Location;
+use std::rc::Rc;
 
 use kernweave_device::abi::VARYING;
 
@@ -28,7 +29,12 @@ impl Map {
             let links = points.partition.box_of(shard).points().saturating_mul(length);
             Sizes { length, links, longest: length }
         });
-        Draft::new(call, points, points)?.allocate(&Vec::from_iter(sizes), None)
+        let mut map = Draft::new(call, points, points)?.allocate(&Vec::from_iter(sizes), None)?;
+        if let Some(order) = &points.file_order {
+            map.links.file_order = Some(Rc::new(order.for_parts(length)));
+            map.targets = map.links.clone();
+        }
+        Ok(map)
     }
 
     /// The same with a count for each point, for output of varying length: one kernel counts, and

@@ -7,10 +7,11 @@ use kernweave_device::abi::VARYING;
 
 use super::build::place_of;
 use super::ghosts::Numbering;
+use super::scan::require_one_axis;
 use super::{Draft, Grouped, Map, Places, Post, link};
 use crate::backend::comm::{Call, note_progress};
 use crate::engine::store::{Order, bits_for};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A transposed map knows the positions of its links if no list is longer than this.
 const MOST_POSITIONS: usize = 64;
@@ -125,11 +126,37 @@ impl Map {
         })
     }
 
+    /// The map in which each link gives way to all links that its target has in `next`. With a map
+    /// from nodes to their unknowns, that leads from cells to theirs. `next` must come from
+    /// [`with_length`](Self::with_length). All ranks call it together.
+    #[track_caller]
+    pub fn then(&self, next: &Self) -> Result<Self> {
+        let call = self.call("a map through another", Location::caller());
+        let length = next.longest as u64;
+        let is_even = next.store.is_direct
+            && next.links.points() as u64 == length * next.points.points() as u64;
+        if next.points != self.targets || !is_even {
+            let cause = "`then` takes a map from `Map::with_length` on this map's targets";
+            return Err(Error::statement(call.site, cause));
+        }
+        let shards = self.lists(call)?;
+        Draft::new(call, &self.points, &next.targets)?.listed(|point, links| {
+            let targets =
+                shards[shards.partition_point(|of| of.points.end <= point)].targets(point);
+            links.extend(
+                targets.flat_map(|target| (0..length).map(move |k| link(target * length + k, 0))),
+            );
+            Ok(())
+        })
+    }
+
     /// The map from each of the [links](Self::links) to its target. Its transpose gives each target
-    /// the values on the links that lead there. All ranks call it together.
+    /// the values on the links that lead there. Its points must have one dimension, since the order of
+    /// a grid's links depends on the cuts. All ranks call it together.
     #[track_caller]
     pub fn by_link(&self) -> Result<Self> {
         let call = self.call("a map by link", Location::caller());
+        require_one_axis(call.name, &self.points, call.site)?;
         let shards = self.lists(call)?;
         Draft::new(call, &self.links, &self.targets)?.listed(|place, links| {
             let lists = &shards[shards.partition_point(|lists| lists.first_link <= place) - 1];

@@ -15,9 +15,11 @@ pub(crate) struct Renumbering {
     /// Without the renumbering.
     layout: Layout,
     /// For each of this rank's points, its place in files.
-    origins: Vec<u32>,
+    origins: Rc<[u32]>,
     /// For each of this rank's places in files, its point.
-    numbers: Vec<u32>,
+    numbers: Rc<[u32]>,
+    /// Each point stands for this many consecutive values.
+    parts: usize,
 }
 
 impl Renumbering {
@@ -27,9 +29,22 @@ impl Renumbering {
     pub fn by_keys(call: Call, in_file: &Layout, keys: &[u64]) -> Result<Layout> {
         let mut origins = Vec::with_capacity(keys.len());
         sort(&mut in_file.holding(keys)?)?.for_each(|_, from| origins.push(from[0] as u32))?;
-        let mut this = Self { layout: in_file.clone(), origins, numbers: Vec::new() };
-        this.numbers = this.to_file(call, &Vec::from_iter(this.own().map(|point| point as u32)))?;
+        let mut this = Self {
+            layout: in_file.clone(),
+            origins: origins.into(),
+            numbers: Rc::default(),
+            parts: 1,
+        };
+        this.numbers =
+            this.to_file(call, &Vec::from_iter(this.own().map(|point| point as u32)))?.into();
         Ok(Layout { file_order: Some(Rc::new(this)), ..in_file.clone() })
+    }
+
+    /// That of a layout with `length` points for each of these.
+    pub fn for_parts(&self, length: u64) -> Self {
+        let (layout, origins, numbers) =
+            (self.layout.clone(), self.origins.clone(), self.numbers.clone());
+        Self { layout, origins, numbers, parts: self.parts * length as usize }
     }
 
     fn own(&self) -> Range<u64> {
@@ -47,24 +62,27 @@ impl Renumbering {
     }
 
     fn moved<T: Pod>(&self, call: Call, values: &[T], places: &[u32]) -> Result<Vec<T>> {
-        let (own, words) = (self.own(), size_of::<T>().div_ceil(8));
-        let mut post = Post::new(self.layout.runtime.machine());
+        let (own, size) = (self.own(), self.parts * size_of::<T>());
+        let (mut post, words) = (Post::new(self.layout.runtime.machine()), size.div_ceil(8));
         let mut moved = vec![T::zeroed(); values.len()];
-        for (value, place) in values.iter().zip(places.iter().map(|&place| u64::from(place))) {
+        let bytes = bytemuck::cast_slice_mut::<T, u8>(&mut moved);
+        let mut put = |place: u64, value: &[u8]| {
+            bytes[(place - own.start) as usize * size..][..size].copy_from_slice(&value[..size]);
+        };
+        let values = bytemuck::cast_slice(values).chunks(size.max(1));
+        for (value, place) in values.zip(places.iter().map(|&place| u64::from(place))) {
             if own.contains(&place) {
-                moved[(place - own.start) as usize] = *value;
+                put(place, value);
             } else {
                 let pile = post.for_shard(self.layout.partition.shard_at(place));
                 pile.push(place);
                 let start = pile.len();
                 pile.resize(start + words, 0);
-                let room = bytemuck::cast_slice_mut(&mut pile[start..]);
-                room[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
+                bytemuck::cast_slice_mut(&mut pile[start..])[..size].copy_from_slice(value);
             }
         }
         for record in post.deliver(call)?.chunks(1 + words) {
-            let bytes = &bytemuck::cast_slice(&record[1..])[..size_of::<T>()];
-            moved[(record[0] - own.start) as usize] = bytemuck::pod_read_unaligned(bytes);
+            put(record[0], bytemuck::cast_slice(&record[1..]));
         }
         Ok(moved)
     }

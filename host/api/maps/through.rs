@@ -30,7 +30,8 @@ impl Map {
     }
 
     /// For a [transposed](Self::transposed) map: the part of each target's array that is meant for
-    /// this point. If cells have a value for each corner, a node gets those for itself.
+    /// this point. If cells have a value for each corner, a node gets those for itself. `N` is the
+    /// length of the original's longest list.
     pub fn of_parts<'a, T: Pod, const N: usize>(
         &'a self,
         field: &'a Field<[T; N]>,

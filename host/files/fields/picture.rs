@@ -26,6 +26,9 @@ impl<T: Pod> Field<T> {
             );
             return Err(refusal(path, cause));
         }
+        if self.layout().points() == 0 {
+            return Err(refusal(path, "the field has no points to show"));
+        }
         let partition = &self.layout().partition;
         let mut shown = partition.whole().hi.map(|extent| 0..extent as u64);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();

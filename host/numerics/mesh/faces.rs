@@ -10,9 +10,10 @@ use crate::api::field::{Field, Layout, launch};
 use crate::api::maps::{Draft, Map, Post, link};
 use crate::backend::comm::{Call, note_progress};
 use crate::error::{Error, Result};
-use crate::gpu_kernels::mesh::{HEXAHEDRON, Normal};
+use crate::gpu_kernels::mesh::{HEXAHEDRON, Normal, SignedSize};
 
-const TETRAHEDRON: [[usize; 3]; 4] = [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]];
+/// Its faces, each anticlockwise from outside.
+const TETRAHEDRON: [[usize; 3]; 4] = [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]];
 const NO_NODE: u32 = u32::MAX;
 
 /// A face's nodes in their order round it, from the lowest and towards the lower of its neighbours.
@@ -22,16 +23,18 @@ const NO_NODE: u32 = u32::MAX;
 struct Outline([u32; 4]);
 
 impl Outline {
+    /// Also returns whether the outline runs against the `nodes`.
     #[inline]
-    fn of(nodes: impl Iterator<Item = u32>) -> Self {
+    fn of(nodes: impl Iterator<Item = u32>) -> (Self, bool) {
         let (mut all, mut count) = ([NO_NODE; 4], 0);
         nodes.for_each(|node| (all[count], count) = (node, count + 1));
         let lowest = (0..count).min_by_key(|&k| all[k]).expect("a face has nodes");
         all[..count].rotate_left(lowest);
-        if all[1] > all[count - 1] {
+        let is_against = all[1] > all[count - 1];
+        if is_against {
             all[1..count].reverse();
         }
-        Self(all)
+        (Self(all), is_against || count == 2 && lowest == 1)
     }
 
     fn nodes(&self) -> &[u32] {
@@ -44,7 +47,20 @@ impl Outline {
 #[repr(C)]
 struct CellSide {
     outline: Outline,
-    cell: u64,
+    cell: u32,
+    /// Whether the cell has the nodes in the other sense.
+    is_against: u32,
+}
+
+impl CellSide {
+    /// The nodes in the sense that the cell has them.
+    fn oriented(&self) -> Outline {
+        let (mut all, count) = (self.outline.0, self.outline.nodes().len());
+        if self.is_against != 0 {
+            all[..count].reverse();
+        }
+        Outline(all)
+    }
 }
 
 /// The sides of the faces whose lowest node is this rank's, in order.
@@ -72,10 +88,13 @@ impl Mesh {
         let call = Call::new("finding faces", Location::caller());
         let sides = self.sides(call)?;
         let faces = Vec::from_iter(sides.by_face());
-        let corners = self.map_to_nodes(call, &faces, |sides| sides[0].outline.nodes())?;
+        let outlines = Vec::from_iter(faces.iter().map(|sides| sides[0].oriented()));
+        let corners = self.map_to_nodes(call, &outlines, Outline::nodes)?;
         let first = corners.points().own_rows().start;
         let cells = Draft::new(call, corners.points(), self.cells())?.listed(|face, links| {
-            links.extend(faces[(face - first) as usize].iter().map(|side| link(side.cell, 0)));
+            links.extend(
+                faces[(face - first) as usize].iter().map(|side| link(side.cell.into(), 0)),
+            );
             Ok(())
         })?;
         Ok(Faces { mesh: self, corners, cells })
@@ -104,9 +123,14 @@ impl Mesh {
                 corners.clear();
                 corners.extend(lists.targets(cell).map(|node| node as u32));
                 let mut send = |side: &[usize]| {
-                    let outline = Outline::of(side.iter().map(|&corner| corners[corner]));
+                    let (outline, is_against) =
+                        Outline::of(side.iter().map(|&corner| corners[corner]));
                     let pile = post.for_shard(nodes.partition.shard_at(outline.0[0].into()));
-                    pile.extend(bytemuck::cast::<_, [u64; 3]>(CellSide { outline, cell }));
+                    pile.extend(bytemuck::cast::<_, [u64; 3]>(CellSide {
+                        outline,
+                        cell: cell as u32,
+                        is_against: is_against.into(),
+                    }));
                 };
                 match (self.dims(), corners.len()) {
                     (2, count) => {
@@ -145,7 +169,7 @@ impl Faces<'_> {
         &self.cells
     }
 
-    /// From each face to its nodes, in their order round it in either sense.
+    /// From each face to its nodes, in the sense in which its first cell has them.
     pub fn corners(&self) -> &Map {
         &self.corners
     }
@@ -154,12 +178,10 @@ impl Faces<'_> {
     /// its first cell.
     #[track_caller]
     pub fn normals(&self) -> Result<Field<[f64; 3]>> {
-        let (mut normals, centres) = (self.layout().zeros()?, self.mesh.centres()?);
-        launch(
-            Normal,
-            &mut normals,
-            (self.corners.of(self.mesh.coordinates()), self.cells.of(&centres)),
-        );
+        let (mesh, xyz) = (self.mesh, self.mesh.coordinates());
+        let (mut normals, mut sizes) = (self.layout().zeros()?, mesh.cells().zeros()?);
+        launch(SignedSize, &mut sizes, (mesh.corners.of(xyz), mesh.dims() == 3));
+        launch(Normal, &mut normals, (self.corners.of(xyz), self.cells.of(&sizes)));
         Ok(normals)
     }
 
@@ -176,11 +198,11 @@ impl Faces<'_> {
         let members = self.mesh.members(call, group, Some(self.mesh.dims() - 1))?;
         let mut outlines = Vec::with_capacity(self.layout().own_range().len());
         self.corners.for_each(|_, nodes| {
-            outlines.push(Outline::of(nodes.iter().map(|&node| node as u32)))
+            outlines.push(Outline::of(nodes.iter().map(|&node| node as u32)).0)
         })?;
         let mut mask = vec![0; outlines.len()];
         let marked = members.iter().try_for_each(|member| {
-            let face = outlines.binary_search(&Outline::of(member.corners().iter().copied()));
+            let face = outlines.binary_search(&Outline::of(member.corners().iter().copied()).0);
             let stray = |_| {
                 Error::Input(format!("element {} of `{group}` is no face of a cell", member.tag))
             };

@@ -74,7 +74,14 @@ impl Mesh {
         }
         let is_in =
             |(dims, tags): &(usize, Vec<u32>)| tags.iter().any(|&tag| keys.contains(&(*dims, tag)));
-        Ok(self.groups.classes.iter().map(is_in).collect())
+        let classes = Vec::from_iter(self.groups.classes.iter().map(is_in));
+        if !classes.contains(&true) {
+            return refuse(format!(
+                "the file names the group `{name}`, and puts no element into it; version 2.2 loses \
+                 the groups with Mesh.SaveAll, so save without that or as 4.1"
+            ));
+        }
+        Ok(classes)
     }
 
     /// A new field that is 1 on the cells of a group, and 0 elsewhere.
@@ -99,6 +106,15 @@ impl Mesh {
     #[track_caller]
     pub fn elements_in(&self, group: &str) -> Result<Map> {
         let call = Call::new("the elements of a group", Location::caller());
+        let classes = self.groups.classes.iter().zip(self.classes_in(group, None)?);
+        let dims =
+            BTreeSet::from_iter(classes.filter(|(_, is_in)| *is_in).map(|(class, _)| class.0));
+        if dims.len() > 1 {
+            let cause = format!(
+                "groups of several dimensions are named `{group}`; give a kind and a number"
+            );
+            return Err(Error::Input(cause + ", as in `surface 1`"));
+        }
         let members = self.members(call, group, None)?;
         self.map_to_nodes(call, &members, Element::corners)
     }

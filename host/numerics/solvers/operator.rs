@@ -2,7 +2,7 @@
 
 use super::RowScales;
 use crate::api::field::Lend;
-use crate::{Field, Float, Matrix};
+use crate::{Field, Float, Matrix, Scalar};
 
 /// A linear map, given by the statements that apply it. Any closure `|y, x| …` is one.
 ///
@@ -42,6 +42,11 @@ pub trait Operator<T> {
     fn maps_constants_to_zero(&self) -> Option<bool> {
         None
     }
+
+    /// Records the same as a condition, if only the devices can tell.
+    fn test_constants(&self) -> Option<Scalar<u32>> {
+        None
+    }
 }
 
 impl<T: Float> Operator<T> for Matrix<T> {
@@ -55,6 +60,10 @@ impl<T: Float> Operator<T> for Matrix<T> {
 
     fn maps_constants_to_zero(&self) -> Option<bool> {
         self.is_balanced()
+    }
+
+    fn test_constants(&self) -> Option<Scalar<u32>> {
+        self.is_balanced().is_none().then(|| self.balance())
     }
 }
 

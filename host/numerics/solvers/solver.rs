@@ -67,6 +67,9 @@ impl<T: Float> Solver<T> {
     #[track_caller]
     pub fn new(mut method: impl Method<T> + 'static, like: &Field<T>) -> Result<Self> {
         let world = like.layout().world();
+        if like.layout().points() == 0 {
+            return Err(Error::Input("a system needs at least one unknown".into()));
+        }
         method.prepare(&world)?;
         let r = correction_for(like)?.named("the solver's residual");
         let correction = r.zeros_like()?.named("the solver's correction");
@@ -270,10 +273,20 @@ impl<T: Float> Solver<T> {
     fn admit(&mut self, x: &Field<T>, a: &dyn Operator<T>, b: &Field<T>) -> Result<()> {
         let Goal { rtol, atol, divergence, .. } = self.goal;
         check_tolerances(rtol, atol)?;
-        if self.has_null_space && a.maps_constants_to_zero() == Some(false) {
-            let cause = "a constant null space was asked for, but the rows of A do not add up to \
-                         0, so x would not solve the system; solve without it";
-            return Err(Error::Input(cause.into()));
+        if self.has_null_space {
+            let refusal = || {
+                let cause = "a constant null space was asked for, but the rows of A do not add up \
+                             to 0, so x would not solve the system; solve without it";
+                Error::Input(cause.into())
+            };
+            match (a.maps_constants_to_zero(), a.test_constants()) {
+                (Some(false), _) => return Err(refusal()),
+                (_, Some(does)) if self.world.0.is_recording() => {
+                    fail_if(&!does, move |_| Ok(refusal()))
+                }
+                (_, Some(does)) if does.get()? == 0 => return Err(refusal()),
+                _ => {}
+            }
         }
         if divergence.is_nan() || divergence < 1.0 {
             return Err(Error::Input(format!("divergence must be at least 1, not {divergence}")));
@@ -305,8 +318,12 @@ impl<T: Float> Solver<T> {
         if self.run(x, a, b, m, site)? {
             return Ok(true);
         }
-        let standing = self.standing.get()?;
+        let mut standing = self.standing.get()?;
         let status = Report::of(&standing).status;
+        if let Some(is_singular) = a.test_constants().filter(|_| !self.has_null_space) {
+            standing.misses_null_space = is_singular.get()?;
+            self.standing.fill(standing);
+        }
         if status == Status::NotFinite && standing.measured == 1 {
             require_finite("the right-hand side", b)?;
             require_finite("the starting guess", x)?;

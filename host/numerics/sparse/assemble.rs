@@ -45,6 +45,8 @@ pub(super) struct Structure {
     pub frames: Vec<Frame>,
     /// Whether its tables of echoes may hold any.
     has_echoes: Cell<bool>,
+    /// Whether it has ever had two sets of values, for which no table could be right.
+    pub is_shared: Cell<bool>,
 }
 
 impl Drop for Structure {
@@ -199,17 +201,28 @@ impl Structure {
         });
         let entries = Partition::of_counts(extents.iter().map(|extent| extent.entries));
         let has_echoes = Cell::new(format == Format::Banded);
-        Ok((Self { shape, store, slots, format, entries, frames, has_echoes }, values))
+        Ok((
+            Self {
+                shape,
+                store,
+                slots,
+                format,
+                entries,
+                frames,
+                has_echoes,
+                is_shared: Cell::new(false),
+            },
+            values,
+        ))
     }
 
     /// Overwrites the values, once all ranks have found theirs valid and in the old places. The
-    /// devices must be idle. Only values that are `alone` on this structure get echoes.
+    /// devices must be idle.
     pub fn refill<T: Float>(
         &self,
         values: &Storage,
         call: Call,
         (source, base): (&dyn RowSource, u64),
-        is_alone: bool,
     ) -> Result<()> {
         let machine = self.slots.runtime.machine();
         let checked = self.shape.survey::<T>(source, base).and_then(|surveys| {
@@ -225,6 +238,7 @@ impl Structure {
             )))
         });
         machine.comm.agree(call, checked)?;
+        let is_alone = !self.is_shared.get();
         self.has_echoes.set(is_alone && self.format == Format::Banded);
         let mut shards = self.frames.iter().zip(&self.store.parts).zip(&values.parts);
         let written = shards.try_for_each(|((frame, part), values)| {

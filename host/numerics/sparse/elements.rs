@@ -139,7 +139,8 @@ impl<T: Float> Matrix<T> {
     pub fn of_elements<'a>(coupling: impl Into<Coupling<'a>>) -> Result<Self> {
         let coupling @ Coupling { rows, columns } = coupling.into();
         let (shape, call) = begin::<T>([rows.targets(), columns.targets()], Location::caller())?;
-        let (touching, is_square) = (Touching::gather(call, coupling)?, shape.is_square());
+        let (touching, is_square) =
+            (Touching::gather(call, coupling)?, shape.rows.points() == shape.columns.points());
         let machine = rows.points().runtime.machine();
         let zeros = Zeros::new(machine, shape.rows.own_rows(), |row, columns| {
             columns.extend(is_square.then_some(row));
@@ -162,7 +163,7 @@ impl<T: Float> Matrix<T> {
     /// Records that the matrix becomes the sum of element matrices, in the order of the elements.
     ///
     /// `local` has a `[[T; M]; N]` for each element, whose `[i][j]` belongs to the element's row `i`
-    /// and column `j`. An element with fewer rows or columns uses the first. For matrices of more than
+    /// and column `j`. N and M are the lengths of the longest lists, and a shorter one uses the first. For matrices of more than
     /// 512 bytes, give a `[T; M]` for each row, in a field on the [links](Map::links) to the rows.
     #[track_caller]
     pub fn assemble<'a, E>(&mut self, local: &Field<E>, coupling: impl Into<Coupling<'a>>)
@@ -188,14 +189,21 @@ impl<T: Float> Matrix<T> {
         let (shape, Coupling { rows, columns }) = (Element::of::<E>().shape(), coupling);
         self.supply(coupling.origin(&shape), || {
             let [most_rows, most_columns] = [rows, columns].map(|map| map.longest() as u64);
+            // A larger array is more likely a mistake than padding.
             let fits = match shape[..] {
-                [rows, columns] => rows >= most_rows && columns >= most_columns,
-                [columns] => columns >= most_columns,
+                _ if most_rows == 0 || most_columns == 0 => (1..=2).contains(&shape.len()),
+                [rows, columns] => [rows, columns] == [most_rows, most_columns],
+                [columns] => columns == most_columns,
                 _ => false,
             };
             let refuse = |cause: String| Err(Error::statement(call.site, cause));
             if [rows.targets(), columns.targets()] != [self.layout(), self.column_layout()] {
                 return refuse("the elements do not lead to the matrix's rows and columns".into());
+            } else if size_of::<E>() > MAX_VALUE {
+                return refuse(format!(
+                    "an element holds at most {MAX_VALUE} bytes; give the matrices row by row, on the \
+                     map's links"
+                ));
             } else if !fits {
                 return refuse(format!(
                     "elements of up to {most_rows} rows and {most_columns} columns need a field of \

@@ -48,11 +48,7 @@ pub struct Matrix<T> {
 
 impl<T> RefUnwindSafe for Matrix<T> {}
 
-impl<T: Float> State for Matrix<T> {
-    fn may_change(&mut self) {
-        self.expect_new_values();
-    }
-}
+impl<T> State for Matrix<T> {}
 
 impl<T: Float> Matrix<T> {
     /// A matrix with a row and a column for each point of a layout of one dimension, in the format
@@ -117,8 +113,7 @@ impl<T: Float> Matrix<T> {
             (self.call("new values for a matrix", Location::caller()), entries.base());
         self.layout().runtime.settle(call)?;
         let source = entries.open(&self.structure.shape)?;
-        let is_alone = Rc::strong_count(&self.supplies) == 1;
-        self.structure.refill::<T>(&*self.values.stored()?, call, (&*source, base), is_alone)?;
+        self.structure.refill::<T>(&*self.values.stored()?, call, (&*source, base))?;
         self.refresh_transposed();
         self.profile.set(None);
         self.measure()
@@ -177,7 +172,9 @@ impl<T: Float> Matrix<T> {
 
     /// Drops what the host has derived from the values, before a statement changes them.
     pub(super) fn expect_new_values(&self) {
-        self.profile.set(None);
+        if self.profile.take().is_some() {
+            self.values.runtime().note_forgetting();
+        }
         self.structure.silence_echoes();
         self.transposed.get().iter().for_each(|transposed| transposed.matrix.expect_new_values());
     }

@@ -38,26 +38,33 @@ impl<T: Float> Matrix<T> {
         self.profile.set(Some(Profile { scales, maps_constants_to_zero: false }));
     }
 
-    /// Whether the rows add up to 0. After a statement has changed them, a closed loop cannot tell.
-    #[track_caller]
+    /// Whether the rows add up to 0, if the host knows.
     pub(crate) fn is_balanced(&self) -> Option<bool> {
-        let can_look = !self.layout().runtime.is_recording();
-        let profile = self.profile.get().or_else(|| can_look.then(|| Profile::of(self).ok())?);
-        profile.map(|profile| profile.maps_constants_to_zero)
+        self.profile.get().map(|profile| profile.maps_constants_to_zero)
     }
+
+    /// The same as a condition, for the values that it has when this runs.
+    #[track_caller]
+    pub(crate) fn balance(&self) -> Scalar<u32> {
+        let [_, _, imbalance] = profile_rows(self);
+        !imbalance.greater(BALANCED)
+    }
+}
+
+/// The least and the most of the rows' largest magnitudes, and the most imbalance.
+#[track_caller]
+fn profile_rows<T: Float>(a: &Matrix<T>) -> [Scalar<f64>; 3] {
+    let mut all = [(); 3].map(|()| Scalar::unset(&a.layout().runtime));
+    let [least, most, imbalance] = &mut all;
+    launch::<_, T>(ProfileRow, (least, most, imbalance), a);
+    all
 }
 
 impl Profile {
     #[track_caller]
     fn of<T: Float>(a: &Matrix<T>) -> Result<Self> {
-        let runtime = &a.layout().runtime;
-        let mut least = Scalar::<T>::unset(runtime);
-        let mut most = Scalar::<T>::unset(runtime);
-        let mut imbalance = Scalar::<f64>::unset(runtime);
-        launch(ProfileRow, (&mut least, &mut most, &mut imbalance), a);
-        Ok(Self {
-            scales: ScaleRange { least: least.get()?.to_f64(), most: most.get()?.to_f64() },
-            maps_constants_to_zero: imbalance.get()? <= BALANCED,
-        })
+        let [least, most, imbalance] = profile_rows(a);
+        let scales = ScaleRange { least: least.get()?, most: most.get()? };
+        Ok(Self { scales, maps_constants_to_zero: imbalance.get()? <= BALANCED })
     }
 }

@@ -145,9 +145,10 @@ impl<T: Float> Matrix<T> {
             Err(place) => fault = fault.or(Some(place)),
         })?;
         let fault = fault.map(|[row, column]| {
-            Error::Input(format!(
+            let cause = format!(
                 "a value is meant for the entry ({row}, {column}), which the matrix does not have"
-            ))
+            );
+            Error::statement(call.site, cause)
         });
         machine.comm.agree(call, fault.map_or(Ok(()), Err))?;
         let is_full = machine.comm.all_gather(call, &is_full)?.into_iter().all(|is_full| is_full);

@@ -24,6 +24,7 @@ impl<T: Float> Matrix<T> {
         self.require_few_slots()?;
         let values =
             new_values(&self.structure.slots, self.call("a new matrix", Location::caller()))?;
+        self.structure.is_shared.set(true);
         self.structure.silence_echoes();
         let [from, to] = [&*self.values, &values].map(|of| [Operand::Field(of.cell().clone())]);
         let clear = Apply::new(Code::of::<_, T>(ClearSlot), from, to);
