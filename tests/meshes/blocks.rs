@@ -10,6 +10,7 @@ everywhere_and_on_ranks!(
     a_sort_is_stable,
     floats_sort_by_their_keys,
     points_write_varying_output_and_a_map_is_made_of_it,
+    links_as_many_as_points_are_written_before_they_are_read,
 );
 
 fn a_scan_gives_the_sums_before_each_point(world: &World) -> Result<()> {
@@ -87,5 +88,17 @@ fn points_write_varying_output_and_a_map_is_made_of_it(world: &World) -> Result<
                 .eq((0..len).map(|point| list(point).iter().sum::<usize>() as f64))
         );
     }
+    Ok(())
+}
+
+/// On one shard the links have the layout of the points, but the statements must not be fused.
+fn links_as_many_as_points_are_written_before_they_are_read(world: &World) -> Result<()> {
+    let half = 100_000;
+    let fan = Map::with_counts(&world.layout(2 * half)?.field(|i| if i < half { 0 } else { 2 })?)?;
+    let (mut items, mut copy) = (fan.links().zeros::<[u32; 2]>()?, fan.links().zeros()?);
+    launch(NumberItems, (), fan.on_links_mut(&mut items));
+    copy.set(&items);
+    let expected = (0..2 * half).map(|link| [half + link / 2, link % 2].map(|n| n as u32));
+    assert!(copy.to_vec()?.into_iter().eq(expected));
     Ok(())
 }

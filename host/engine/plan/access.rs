@@ -27,6 +27,8 @@ pub(crate) struct Use {
     pub written: bool,
     /// Whether it is reached at other points than the kernel's own.
     pub wide: bool,
+    /// Whether it is written there.
+    scattered: bool,
     /// The boundaries that its halo is filled from.
     boundaries: Option<u64>,
     /// A bit for each side: those that are not periodic in that halo, and those beyond which another
@@ -94,6 +96,7 @@ impl Access {
                 loaded: false,
                 written: false,
                 wide: false,
+                scattered: false,
                 boundaries: None,
                 walls: 0,
                 overwritten: 0,
@@ -122,7 +125,7 @@ impl Access {
                     width.unit().words() * components
                 }
                 (Operand::Scalar(_), _) => components,
-                (Operand::Table(_), _) => 2,
+                (Operand::Table(_), _) | (_, Role::Table | Role::TableMut) => 2,
                 (Operand::Field(field), _) => usize::from(field.element.width.components > 1),
                 _ => 0,
             };
@@ -138,7 +141,9 @@ impl Access {
                 let entry = self.entry(field);
                 entry.loaded |= reads && !entry.written;
                 entry.written |= writes;
-                entry.wide |= !matches!(role, Role::Read | Role::Update | Role::Write);
+                let wide = !matches!(role, Role::Read | Role::Update | Role::Write);
+                entry.wide |= wide;
+                entry.scattered |= wide && writes;
             }
             if let Operand::Halo(halo) = operand {
                 let wraps = halo.boundaries.wraps().into_iter().flatten();
@@ -170,7 +175,8 @@ impl Access {
         self.shared(later).any(|(a, b)| {
             let differ = a.boundaries.zip(b.boundaries).is_some_and(|(a, b)| a != b);
             let spoil = a.walls & b.overwritten != 0 || b.walls & a.overwritten != 0;
-            a.written && b.wide || a.wide && b.written || differ || spoil
+            let cross = a.written && b.wide || a.wide && b.written || a.scattered || b.scattered;
+            cross || differ || spoil
         })
     }
 
