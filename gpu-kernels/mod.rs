@@ -1,6 +1,8 @@
 //! The built-in kernels, compiled for the CPU with the host crate and to PTX by `build.rs`.
 
+pub mod amg;
 pub mod arithmetic;
+pub mod compressed;
 #[cfg(feature = "cuda")]
 pub mod fold;
 pub mod integers;
@@ -10,6 +12,7 @@ pub mod mesh;
 #[cfg(feature = "cli")]
 pub mod models;
 pub mod multigrid;
+pub mod products;
 pub mod restarts;
 pub mod solvers;
 pub mod sorting;

@@ -32,6 +32,7 @@ pub use engine::store::{Digest, Transport};
 pub use error::{Error, Result};
 pub use files::fields::{Checkpoint, Saved, Series, Snapshot};
 pub use kernweave_device::{Components, Float, Floats, Max, Min, Near, Number, Sum};
+pub use numerics::amg::{Amg, AmgLevel};
 pub use numerics::integrator::{Integrator, Scheme};
 pub use numerics::mesh::{Faces, Mesh};
 pub use numerics::multigrid::*;
@@ -44,6 +45,8 @@ pub use numerics::tridiagonal::{Tridiagonal, solve_tridiagonal};
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/amg.md")]
+    mod amg {}
     #[doc = include_str!("../docs/arrays.md")]
     mod arrays {}
     #[doc = include_str!("../docs/chains.md")]

@@ -24,7 +24,8 @@ module kernweave
 
   public :: kw_error, kw_check, kw_world_create, kw_world_wait_for_stream, kw_world_destroy
   public :: kw_solver_create, kw_solver_set_csr, kw_solver_set_bands, kw_solver_set_values
-  public :: kw_solver_set_method
+  public :: kw_solver_set_method, kw_solver_set_monitor, kw_monitor
+  public :: kw_solver_set_coordinates, kw_solver_set_near_null_space, kw_solver_use_preconditioner_of
   public :: kw_solver_set_preconditioner, kw_solver_set_null_space, kw_solver_set_limits
   public :: kw_solver_solve, kw_solver_multiply, kw_solver_result, kw_solver_destroy
 
@@ -34,6 +35,15 @@ module kernweave
 
   interface kw_solver_set_values
     module procedure set_values_of_rows, set_values_of_bands
+  end interface
+
+  abstract interface
+    subroutine kw_monitor(context, iteration, residual) bind(c)
+      import
+      type(c_ptr), value :: context
+      integer(c_int64_t), value :: iteration
+      real(c_double), value :: residual
+    end subroutine
   end interface
 
   interface
@@ -113,6 +123,33 @@ module kernweave
       type(c_ptr), value :: solver
       character(kind=c_char), intent(in) :: name(*)
       integer(c_int), value :: size
+    end function
+    integer(c_int) function c_set_coordinates(solver, nodes, dims, coordinates) &
+        bind(c, name='kw_solver_set_coordinates')
+      import
+      type(c_ptr), value :: solver
+      integer(c_int64_t), value :: nodes
+      integer(c_int), value :: dims
+      real(c_double), intent(in) :: coordinates(*)
+    end function
+    integer(c_int) function c_set_near_null_space(solver, rows, vectors, values) &
+        bind(c, name='kw_solver_set_near_null_space')
+      import
+      type(c_ptr), value :: solver
+      integer(c_int64_t), value :: rows, vectors
+      real(c_double), intent(in) :: values(*)
+    end function
+    integer(c_int) function c_use_preconditioner_of(solver, other) &
+        bind(c, name='kw_solver_use_preconditioner_of')
+      import
+      type(c_ptr), value :: solver, other
+    end function
+    integer(c_int) function c_set_monitor(solver, every, monitor, context) &
+        bind(c, name='kw_solver_set_monitor')
+      import
+      type(c_ptr), value :: solver, context
+      integer(c_int64_t), value :: every
+      type(c_funptr), value :: monitor
     end function
     integer(c_int) function c_set_null_space(solver, name) bind(c, name='kw_solver_set_null_space')
       import
@@ -279,6 +316,45 @@ contains
     integer, intent(in), optional :: size
     integer, intent(out), optional :: status
     call kw_check(c_set_preconditioner(solver%handle, name//c_null_char, or_default(size, 0)), status)
+  end subroutine
+
+  ! coordinates(:, i) are those of this rank's node i.
+  subroutine kw_solver_set_coordinates(solver, coordinates, status)
+    type(kw_solver), intent(in) :: solver
+    real(c_double), intent(in), contiguous :: coordinates(:, :)
+    integer, intent(out), optional :: status
+    call kw_check(c_set_coordinates(solver%handle, size(coordinates, 2, c_int64_t), &
+      size(coordinates, 1, c_int), coordinates), status)
+  end subroutine
+
+  ! vectors(:, k) is this rank's part of vector k.
+  subroutine kw_solver_set_near_null_space(solver, vectors, status)
+    type(kw_solver), intent(in) :: solver
+    real(c_double), intent(in), contiguous :: vectors(:, :)
+    integer, intent(out), optional :: status
+    call kw_check(c_set_near_null_space(solver%handle, size(vectors, 1, c_int64_t), &
+      size(vectors, 2, c_int64_t), vectors), status)
+  end subroutine
+
+  subroutine kw_solver_use_preconditioner_of(solver, other, status)
+    type(kw_solver), intent(in) :: solver, other
+    integer, intent(out), optional :: status
+    call kw_check(c_use_preconditioner_of(solver%handle, other%handle), status)
+  end subroutine
+
+  subroutine kw_solver_set_monitor(solver, every, monitor, context, status)
+    type(kw_solver), intent(in) :: solver
+    integer, intent(in) :: every
+    procedure(kw_monitor), optional :: monitor
+    type(c_ptr), intent(in), optional :: context
+    integer, intent(out), optional :: status
+    type(c_funptr) :: look
+    type(c_ptr) :: given
+    look = c_null_funptr
+    given = c_null_ptr
+    if (present(monitor)) look = c_funloc(monitor)
+    if (present(context)) given = context
+    call kw_check(c_set_monitor(solver%handle, int(every, c_int64_t), look, given), status)
   end subroutine
 
   subroutine kw_solver_set_null_space(solver, name, status)

@@ -54,6 +54,32 @@ extern "C" {
 // What went wrong in this thread's latest call that failed. The text lasts until the next such call.
 const char *kw_error(void);
 
+// Chooses "none", "jacobi", "block-jacobi" with `size` rows a block, "chebyshev" of degree `size`,
+// or "amg" with `size` unknowns a node. A size of 0 stands for 4, and for "amg" for 1. The next
+// solve sets it up, and again after each new matrix. After kw_solver_set_values, "amg" keeps its
+// coarsening.
+int kw_solver_set_preconditioner(struct kw_solver *solver, const char *name, int size);
+
+// Gives "amg" the rigid motions of an elastic body. Each of this rank's `nodes` has `dims` adjacent
+// rows, and as many adjacent `coordinates`: 2 or 3.
+int kw_solver_set_coordinates(struct kw_solver *solver,
+                              int64_t nodes,
+                              int dims,
+                              const double *coordinates);
+
+// Gives "amg" up to 6 `vectors` that A maps to nearly 0, in the place of any coordinates.
+// `values[k * rows + i]` is this rank's value i of vector k. With none it takes the constants.
+int kw_solver_set_near_null_space(struct kw_solver *solver,
+                                  int64_t rows,
+                                  int64_t vectors,
+                                  const double *values);
+
+// Has the solver use the preconditioner that an `other` one makes from its own matrix, until the next
+// kw_solver_set_preconditioner. That matrix may be simpler, or stay while this one changes. Both
+// solvers have the same rows on each rank.
+int kw_solver_use_preconditioner_of(struct kw_solver *solver,
+                                    struct kw_solver *other);
+
 // Makes a solver of which this rank owns `rows` rows, or none. They follow those of the ranks
 // before it. It starts with BiCGSTAB, no preconditioner, rtol 1e-8, atol 0 and 20000 iterations.
 int kw_solver_create(struct kw_solver **solver, struct kw_world *world, int64_t rows);
@@ -96,12 +122,16 @@ int kw_solver_set_values(struct kw_solver *solver,
                          int64_t entries,
                          const double *values);
 
-// Chooses "bicgstab", "cg" or "gmres". `restart` is for GMRES, where 0 stands for 30.
+// Chooses "bicgstab", "cg", "gmres" or "fgmres". `restart` is for GMRES, where 0 stands for 30.
 int kw_solver_set_method(struct kw_solver *solver, const char *name, int restart);
 
-// Chooses "none", "jacobi", "block-jacobi" with `size` rows a block, or "chebyshev" of degree
-// `size`. A size of 0 stands for 4. The next solve sets it up, and again after each new matrix.
-int kw_solver_set_preconditioner(struct kw_solver *solver, const char *name, int size);
+// Has each solve call `monitor` with the `context`, the iteration and its relative residual: at the
+// start, every `every` iterations, and at each restart and the end. It must not call the library.
+// A rank that wants none gives NULL.
+int kw_solver_set_monitor(struct kw_solver *solver,
+                          int64_t every,
+                          void (*monitor)(void *context, int64_t iteration, double residual),
+                          void *context);
 
 // Says what A maps to 0: "none", or "constant" as with periodic or Neumann walls on all sides. A
 // solve then takes out of b the constant that makes the system solvable, and gives x a mean of 0.

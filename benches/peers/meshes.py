@@ -18,7 +18,7 @@ MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def write_cube(path: Path, n: int, shuffled: bool) -> None:
-    """Cuts each of n³ cubes into six tetrahedra, moves the nodes a little, and writes version 4.1."""
+    """Cuts n³ cubes into six tetrahedra each, moves the nodes a little, and writes version 4.1."""
     random = np.random.default_rng(1)
     xyz = np.indices((n + 1,) * 3).reshape(3, -1).T.astype(float)
     xyz += np.where((xyz > 0) & (xyz < n), random.uniform(-0.15, 0.15, xyz.shape), 0)

@@ -7,6 +7,7 @@ mod arguments;
 mod guard;
 mod handles;
 mod order;
+mod preconditioner;
 mod solver;
 mod system;
 mod world;

@@ -1,7 +1,7 @@
 //! The C functions of a solver. Their comments become those of the header.
 
 use std::cell::RefCell;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use super::arguments::{agree, array, check_pointer, count, give, word};
 use super::guard::guard;
 use super::handles::SOLVERS;
 use super::order::Order;
-use super::system::{Krylov, Preconditioner, System};
+use super::system::{Krylov, Monitor, System};
 use super::{KwWorld, call, within};
 use crate::numerics::solvers::check_tolerances;
 use crate::{Borrowed, Entries, Error, Field, Result, Status, World};
@@ -39,7 +39,10 @@ pub enum KwEnding {
     NotFinite = 6,
 }
 
-fn on(solver: *mut KwSolver, body: impl FnOnce(&World, &mut System) -> Result<()>) -> c_int {
+pub(super) fn on(
+    solver: *mut KwSolver,
+    body: impl FnOnce(&World, &mut System) -> Result<()>,
+) -> c_int {
     guard(|| {
         let system = SOLVERS.with(|solvers| solvers.get(solver))?;
         let world = system.borrow().layout.world();
@@ -47,7 +50,7 @@ fn on(solver: *mut KwSolver, body: impl FnOnce(&World, &mut System) -> Result<()
     })
 }
 
-fn own_rows(system: &System, given: i64) -> Result<usize> {
+pub(super) fn own_rows(system: &System, given: i64) -> Result<usize> {
     let (own, rank) = (system.layout.own_range().len(), system.layout.world().rank());
     let cause = || format!("rank {rank} gives {given} rows, and made the solver with {own}");
     (count("rows", given)? == own).then_some(own).ok_or_else(|| Error::Input(cause()))
@@ -197,7 +200,7 @@ pub unsafe extern "C" fn kw_solver_set_values(
     })
 }
 
-/// Chooses "bicgstab", "cg" or "gmres". `restart` is for GMRES, where 0 stands for 30.
+/// Chooses "bicgstab", "cg", "gmres" or "fgmres". `restart` is for GMRES, where 0 stands for 30.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kw_solver_set_method(
     solver: *mut KwSolver,
@@ -212,19 +215,26 @@ pub unsafe extern "C" fn kw_solver_set_method(
     })
 }
 
-/// Chooses "none", "jacobi", "block-jacobi" with `size` rows a block, or "chebyshev" of degree
-/// `size`. A size of 0 stands for 4. The next solve sets it up, and again after each new matrix.
+/// Has each solve call `monitor` with the `context`, the iteration and its relative residual: at the
+/// start, every `every` iterations, and at each restart and the end. It must not call the library.
+/// A rank that wants none gives NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn kw_solver_set_preconditioner(
+pub unsafe extern "C" fn kw_solver_set_monitor(
     solver: *mut KwSolver,
-    name: *const c_char,
-    size: c_int,
+    every: i64,
+    monitor: Option<unsafe extern "C" fn(context: *mut c_void, iteration: i64, residual: f64)>,
+    context: *mut c_void,
 ) -> c_int {
     on(solver, |world, system| {
-        // SAFETY: the header's contract.
-        let named = |size| Preconditioner::named(&unsafe { word(name) }, size);
-        let chosen = count("size", size.into()).and_then(named);
-        agree(world, "kw_solver_set_preconditioner", chosen).map(|it| system.set_preconditioner(it))
+        let cause = || Error::Input(format!("every is at least 1, not {every}"));
+        let every = u64::try_from(every).ok().filter(|&every| every > 0).ok_or_else(cause);
+        let every = agree(world, "kw_solver_set_monitor", every)?;
+        system.set_monitor(monitor.map(|monitor| {
+            // SAFETY: the header's contract.
+            let look = move |k: u64, residual| unsafe { monitor(context, k as i64, residual) };
+            (every, Rc::new(look) as Monitor)
+        }));
+        Ok(())
     })
 }
 

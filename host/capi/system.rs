@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
+use super::handles::SOLVERS;
 use super::order::Order;
+use super::preconditioner::Preconditioner;
+use super::solver::KwSolver;
 use crate::gpu_kernels::sparse::FirstNotFinite;
 use crate::numerics::sparse::Supply;
-use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
+use crate::{BiCgStab, Cg, Gmres, Method, Solver};
 use crate::{Entries, Error, Field, Layout, Matrix, Report, Result, Status, launch};
 
 #[derive(Clone, Copy, Default)]
@@ -14,19 +17,11 @@ pub(super) enum Krylov {
     BiCgStab,
     Cg,
     Gmres(usize),
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) enum Preconditioner {
-    #[default]
-    None,
-    Jacobi,
-    BlockJacobi(usize),
-    Chebyshev(usize),
+    Fgmres(usize),
 }
 
 /// A number of 0 stands for the command line's default.
-fn or_default(given: usize, default: usize) -> usize {
+pub(super) fn or_default(given: usize, default: usize) -> usize {
     if given == 0 { default } else { given }
 }
 
@@ -36,8 +31,13 @@ impl Krylov {
             "bicgstab" => Ok(Self::BiCgStab),
             "cg" => Ok(Self::Cg),
             "gmres" if restart <= 1000 => Ok(Self::Gmres(or_default(restart, 30))),
-            "gmres" => Err(Error::Input(format!("restart is at most 1000, not {restart}"))),
-            _ => Err(Error::Input(format!("unknown method `{name}`; use bicgstab, cg or gmres"))),
+            "fgmres" if restart <= 1000 => Ok(Self::Fgmres(or_default(restart, 30))),
+            "gmres" | "fgmres" => {
+                Err(Error::Input(format!("restart is at most 1000, not {restart}")))
+            }
+            _ => Err(Error::Input(format!(
+                "unknown method `{name}`; use bicgstab, cg, gmres or fgmres"
+            ))),
         }
     }
 
@@ -46,36 +46,12 @@ impl Krylov {
             Self::BiCgStab => Box::new(BiCgStab),
             Self::Cg => Box::new(Cg),
             Self::Gmres(restart) => Box::new(Gmres::new(restart)),
+            Self::Fgmres(restart) => Box::new(Gmres::flexible(restart)),
         }
     }
 }
 
-impl Preconditioner {
-    pub fn named(name: &str, size: usize) -> Result<Self> {
-        match name {
-            "none" => Ok(Self::None),
-            "jacobi" => Ok(Self::Jacobi),
-            "block-jacobi" => Ok(Self::BlockJacobi(or_default(size, 4))),
-            "chebyshev" => Ok(Self::Chebyshev(or_default(size, 4))),
-            _ => Err(Error::Input(format!(
-                "unknown preconditioner `{name}`; use none, jacobi, block-jacobi or chebyshev"
-            ))),
-        }
-    }
-
-    fn of(self, a: &Rc<Matrix<f64>>) -> Result<Option<Box<dyn Operator<f64>>>> {
-        Ok(Some(match self {
-            Self::None => return Ok(None),
-            Self::Jacobi => Box::new(Jacobi::new(a)?),
-            Self::BlockJacobi(size) => Box::new(BlockJacobi::new(a, size)?),
-            Self::Chebyshev(degree) => {
-                let (diagonal, a) = (a.diagonal()?, a.clone());
-                let apply = move |y: &mut Field<f64>, x: &Field<f64>| a.apply(y, x);
-                Box::new(Chebyshev::from_diagonal(apply, diagonal, degree)?)
-            }
-        }))
-    }
-}
+pub(super) type Monitor = Rc<dyn Fn(u64, f64)>;
 
 pub(super) struct System {
     pub layout: Layout,
@@ -83,12 +59,16 @@ pub(super) struct System {
     pub limits: Option<(f64, f64, u64)>,
     pub has_null_space: bool,
     pub report: Option<Report>,
-    choices: (Krylov, Preconditioner),
+    pub m: Preconditioner,
+    /// The solver whose preconditioner stands for this one's.
+    pub lender: Option<*mut KwSolver>,
+    method: Krylov,
+    /// With the iterations between its calls.
+    monitor: Option<(u64, Monitor)>,
     a: Option<Rc<Matrix<f64>>>,
     /// That of the values which made the matrix.
     pub order: Option<Order>,
-    /// These two are made by the first solve that needs them.
-    m: Option<Box<dyn Operator<f64>>>,
+    /// It is made by the first solve that needs it.
     solver: Option<Solver<f64>>,
 }
 
@@ -99,26 +79,28 @@ impl System {
             limits: None,
             has_null_space: false,
             report: None,
-            choices: Default::default(),
+            m: Preconditioner::default(),
+            lender: None,
+            method: Krylov::default(),
+            monitor: None,
             a: None,
             order: None,
-            m: None,
             solver: None,
         }
     }
 
     pub fn set_method(&mut self, method: Krylov) {
-        (self.choices.0, self.solver) = (method, None);
+        (self.method, self.solver) = (method, None);
     }
 
-    pub fn set_preconditioner(&mut self, preconditioner: Preconditioner) {
-        (self.choices.1, self.m) = (preconditioner, None);
+    pub fn set_monitor(&mut self, monitor: Option<(u64, Monitor)>) {
+        (self.monitor, self.solver) = (monitor, None);
     }
 
     /// Keeps the matrix's memory if the entries are in the same places. After an error the old
     /// matrix stands.
     pub fn set_matrix<'a>(&mut self, entries: impl Fn() -> Entries<'a, f64>) -> Result<()> {
-        self.m = None;
+        self.m.forget();
         match self.a.as_mut().and_then(Rc::get_mut).map(|a| a.update(entries())) {
             None | Some(Err(Error::Input(_))) => {
                 self.a = Some(Rc::new(Matrix::new(&self.layout, entries())?));
@@ -138,7 +120,7 @@ impl System {
             let checked = order.require_finite(&self.layout, &values.own_values()?);
             super::arguments::agree(&self.layout.world(), "kw_solver_set_values", checked)?;
         }
-        self.m = None;
+        self.m.outdate();
         let a = self.a.as_mut().and_then(Rc::get_mut).expect("only the preconditioner shares it");
         a.take(Ok(supply), values, false);
         Ok(())
@@ -153,18 +135,29 @@ impl System {
         self.report = None;
         let a = self.matrix()?;
         a.measure()?;
-        if self.m.is_none() {
-            self.m = self.choices.1.of(&a)?;
-        }
+        let lender = self.lender.map(|lender| SOLVERS.with(|solvers| solvers.get(lender)));
+        let cause = "the solver given to kw_solver_use_preconditioner_of has been destroyed";
+        let lender = lender.transpose().map_err(|_| Error::Input(cause.into()))?;
+        let mut lender = lender.as_ref().map(|lender| lender.borrow_mut());
+        let m = match lender.as_deref_mut() {
+            Some(lender) => lender.matrix().and_then(|a| lender.m.of(&a))?,
+            None => self.m.of(&a)?,
+        };
         let solver = match &mut self.solver {
             Some(solver) => solver,
-            none => none.insert(Solver::new(self.choices.0.method(), x)?),
+            none => {
+                let solver = none.insert(Solver::new(self.method.method(), x)?);
+                match self.monitor.clone() {
+                    Some((every, look)) => solver.monitor(every, move |k, size| look(k, size)),
+                    None => solver,
+                }
+            }
         };
         if let Some((rtol, atol, iterations)) = self.limits {
             solver.rtol(rtol).atol(atol).max_iterations(iterations);
         }
         solver.constant_null_space(self.has_null_space);
-        let _ = solver.attempt(x, &*a, b, self.m.as_deref())?;
+        let _ = solver.attempt(x, &*a, b, m)?;
         match self.report.insert(solver.report()?) {
             Report { status: Status::Converged, .. } => Ok(()),
             report => Err(Error::Unconverged(report.to_string())),

@@ -1,6 +1,7 @@
 //! The command line: parse, call, print.
 
 mod bench;
+mod coordinates;
 mod devices;
 mod diff;
 mod files;

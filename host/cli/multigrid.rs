@@ -43,7 +43,8 @@ pub(super) fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> R
     let (m, setup_seconds) = timed(&grid.world(), || Multigrid::new(&a))?;
     let entries = builtin.entries();
     let format = "stencil".into();
-    System { a: &a, b: &b, m: Some(&m), setup_seconds, entries, format }.solve(flags, json)
+    System { a: &a, b: &b, m: Some(&m), hierarchy: None, setup_seconds, entries, format }
+        .solve(flags, json)
 }
 
 /// Saves a vector, or a cube as the vector of its points in C order.

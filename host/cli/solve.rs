@@ -9,12 +9,13 @@ use kernweave_device::Float;
 
 use super::files::Files;
 use super::problem::{Problem, agree};
-use super::{Compute, Precision, count, multigrid, output, solving};
+use super::solving::Hierarchy;
+use super::{Compute, Precision, coordinates, count, multigrid, output, solving};
 use crate::backend::device::missing_gpu_hint;
 use crate::cli::history;
 use crate::files::has_extension;
+use crate::{Amg, Error, Field, Format, Matrix, Result, World};
 use crate::{BiCgStab, BlockJacobi, Cg, Chebyshev, Gmres, Jacobi, Method, Operator, Solver};
-use crate::{Error, Format, Matrix, Result, World};
 
 const RESTART: usize = 30;
 const BLOCK_SIZE: usize = 4;
@@ -42,6 +43,9 @@ pub(super) struct Flags {
     /// The preconditioner; multigrid serves poisson:N only
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     precond: Precond,
+    /// For amg on elasticity: a .npy with 2 or 3 coordinates for each node, whose unknowns are adjacent
+    #[arg(long, value_name = "FILE")]
+    coords: Option<PathBuf>,
     /// What A maps to 0, if it is singular; that part is taken out of b and of x
     #[arg(long, value_enum, ignore_case = true, value_name = "KIND")]
     pub null_space: Option<NullSpace>,
@@ -78,6 +82,7 @@ enum Krylov {
     Bicgstab,
     Cg,
     Gmres,
+    Fgmres,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -87,6 +92,7 @@ enum Precond {
     BlockJacobi,
     Chebyshev,
     Multigrid,
+    Amg,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -122,6 +128,7 @@ impl Flags {
             Krylov::Bicgstab => Box::new(BiCgStab),
             Krylov::Cg => Box::new(Cg),
             Krylov::Gmres => Box::new(Gmres::new(self.restart)),
+            Krylov::Fgmres => Box::new(Gmres::flexible(self.restart)),
         }
     }
 
@@ -141,6 +148,8 @@ impl Flags {
         files.input("the matrix", Some(&self.matrix))?;
         files.input("--rhs", self.rhs.as_deref())?;
         self.rhs.iter().try_for_each(|path| files.require(path))?;
+        files.input("--coords", self.coords.as_deref())?;
+        self.coords.iter().try_for_each(|path| files.require(path))?;
         files.output("--out", self.out.as_deref())?;
         files.output("--history", self.history.as_deref())?;
         Ok(files)
@@ -159,7 +168,7 @@ impl Flags {
     fn notes(&self) -> impl Iterator<Item = String> {
         let notes = [
             (
-                self.restart != RESTART && self.method != Krylov::Gmres,
+                self.restart != RESTART && !matches!(self.method, Krylov::Gmres | Krylov::Fgmres),
                 "--restart has no effect without --method gmres",
             ),
             (
@@ -169,6 +178,10 @@ impl Flags {
             (
                 self.degree != DEGREE && self.precond != Precond::Chebyshev,
                 "--degree has no effect without --precond chebyshev",
+            ),
+            (
+                self.coords.is_some() && self.precond != Precond::Amg,
+                "--coords has no effect without --precond amg",
             ),
             (
                 self.compute.precision == Precision::F32 && self.rtol < f32::EPSILON.into(),
@@ -196,6 +209,8 @@ fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> Result<ExitC
     let extra = match flags.precond {
         Precond::None => 0,
         Precond::Jacobi => 1,
+        // Those of its finest level. The others are on the account as they come.
+        Precond::Amg => 2,
         Precond::BlockJacobi => BlockJacobi::<T>::fields(flags.block_size),
         Precond::Chebyshev => Chebyshev::<T>::FIELDS,
         Precond::Multigrid => return multigrid::solve::<T>(problem, flags, json),
@@ -210,11 +225,15 @@ fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> Result<ExitC
     if flags.format() == Format::Sell && a.format() == Format::Csr {
         output::say_once(&world, "note: the matrix has very long rows, so it is stored as csr");
     }
-    let (m, setup_seconds) = solving::timed(&world, || preconditioner(&a, flags))?;
+    let coordinates = flags.coords.as_ref().filter(|_| flags.precond == Precond::Amg);
+    let coordinates = coordinates.map(|path| coordinates::read(a.layout(), path)).transpose()?;
+    let make = || preconditioner(&a, coordinates.as_ref(), flags);
+    let ((m, hierarchy), setup_seconds) = solving::timed(&world, make)?;
     let system = solving::System {
         a: &a,
         b: &b,
         m: m.as_deref(),
+        hierarchy,
         setup_seconds,
         entries: a.entries(),
         format: a.format().to_string(),
@@ -222,11 +241,25 @@ fn solve<T: Float>(problem: &Problem, flags: &Flags, json: bool) -> Result<ExitC
     system.solve(flags, json)
 }
 
-fn preconditioner<T: Float>(a: &Matrix<T>, flags: &Flags) -> Result<Option<Box<dyn Operator<T>>>> {
-    Ok(match flags.precond {
-        Precond::None | Precond::Multigrid => None,
-        Precond::Jacobi => Some(Box::new(Jacobi::new(a)?)),
-        Precond::BlockJacobi => Some(Box::new(BlockJacobi::new(a, flags.block_size)?)),
-        Precond::Chebyshev => Some(Box::new(Chebyshev::new(a, flags.degree)?)),
-    })
+type Preconditioner<T> = (Option<Box<dyn Operator<T>>>, Option<Hierarchy>);
+
+fn preconditioner<T: Float>(
+    a: &Matrix<T>,
+    coordinates: Option<&Field<[f64; 3]>>,
+    flags: &Flags,
+) -> Result<Preconditioner<T>> {
+    let mut hierarchy = None;
+    let m: Box<dyn Operator<T>> = match flags.precond {
+        Precond::None | Precond::Multigrid => return Ok((None, None)),
+        Precond::Jacobi => Box::new(Jacobi::new(a)?),
+        Precond::BlockJacobi => Box::new(BlockJacobi::new(a, flags.block_size)?),
+        Precond::Chebyshev => Box::new(Chebyshev::new(a, flags.degree)?),
+        Precond::Amg => {
+            let amg =
+                coordinates.map_or_else(|| Amg::new(a), |xyz| Amg::with_coordinates(a, xyz))?;
+            hierarchy = Some(Hierarchy::of(&amg));
+            Box::new(amg)
+        }
+    };
+    Ok((Some(m), hierarchy))
 }

@@ -16,18 +16,38 @@ use super::solve::{Flags, NullSpace, word};
 use crate::backend::comm::Call;
 use crate::cli::history;
 use crate::cli::systems::builtin::Builtin;
-use crate::{Field, Operator, Report, Result, Shard, Solver, Status, World};
+use crate::{Amg, AmgLevel, Field, Operator, Report, Result, Shard, Solver, Status, World};
 
 /// `a x = b` with its preconditioner, on any layout.
 pub(super) struct System<'a, T> {
     pub a: &'a dyn Operator<T>,
     pub b: &'a Field<T>,
     pub m: Option<&'a dyn Operator<T>>,
+    pub hierarchy: Option<Hierarchy>,
     /// What it took to make `m`.
     pub setup_seconds: f64,
     pub entries: u64,
     /// How `a` is stored.
     pub format: String,
+}
+
+/// That of an AMG.
+#[derive(Serialize)]
+pub(super) struct Hierarchy {
+    levels: usize,
+    operator_complexity: f64,
+    level_sizes: Vec<AmgLevel>,
+}
+
+impl Hierarchy {
+    pub fn of<T: Float>(amg: &Amg<T>) -> Self {
+        let level_sizes = amg.levels();
+        Self {
+            levels: level_sizes.len(),
+            operator_complexity: amg.operator_complexity(),
+            level_sizes,
+        }
+    }
 }
 
 /// What is printed. The names are the keys of the JSON.
@@ -52,6 +72,8 @@ struct Summary {
     entries: u64,
     x0: f64,
     x_norm: f64,
+    #[serde(flatten)]
+    hierarchy: Option<Hierarchy>,
     #[serde(flatten)]
     coefficients: std::collections::BTreeMap<&'static str, f64>,
 }
@@ -84,6 +106,7 @@ impl<T: Float> System<'_, T> {
             entries: self.entries,
             x0,
             x_norm,
+            hierarchy: self.hierarchy,
             coefficients: report.coefficients.iter().copied().collect(),
         };
         let text = match json {
@@ -191,6 +214,14 @@ impl Summary {
             ("iterations", self.iterations.to_string()),
             ("relative residual", digits(self.relative_residual)),
         ];
+        if let Some(Hierarchy { operator_complexity, level_sizes, .. }) = &self.hierarchy {
+            let rows =
+                Vec::from_iter(level_sizes.iter().map(|level| level.rows.to_string())).join(", ");
+            lines.insert(
+                3,
+                ("levels", format!("{rows} rows; operator complexity {operator_complexity:.2}")),
+            );
+        }
         lines.extend(self.scaled_residual.map(|value| ("scaled residual", digits(value))));
         lines.extend(self.inconsistency.map(|value| ("b inconsistent by", digits(value))));
         if self.status != Status::Converged {

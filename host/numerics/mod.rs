@@ -1,5 +1,6 @@
 //! Matrices and numerical methods, written in statements.
 
+pub(crate) mod amg;
 pub(crate) mod integrator;
 pub(crate) mod mesh;
 pub(crate) mod multigrid;

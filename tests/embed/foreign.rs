@@ -63,6 +63,12 @@ fn c_gets_a_code_and_a_text_for_every_mistake_on_any_rank() {
 }
 
 #[test]
+fn c_has_multigrid_on_any_number_of_ranks() {
+    let [one, three] = [1, 3].map(|ranks| program("amg", "cpu").ranks(ranks).exits(0).stdout);
+    assert!(one.starts_with("iterations") && three == one.repeat(3), "{one}{three}");
+}
+
+#[test]
 fn fortran_gets_a_status_or_stops_with_the_text() {
     let ran = program("statuses", "cpu").exits(2);
     assert_eq!(ran.stdout, "checked\n", "{ran}");

@@ -1,12 +1,28 @@
 ! The module's routines that the examples leave out, without MPI, and with floating-point traps on.
+module watching
+  use, intrinsic :: iso_c_binding
+  implicit none
+contains
+  subroutine keep_latest(context, iteration, residual) bind(c)
+    type(c_ptr), value :: context
+    integer(c_int64_t), value :: iteration
+    real(c_double), value :: residual
+    real(c_double), pointer :: latest(:)
+    call c_f_pointer(context, latest, [2])
+    latest = [real(iteration, c_double), residual]
+  end subroutine
+end module
+
 program statuses
   use, intrinsic :: iso_fortran_env, only: dp => real64, int64
   use, intrinsic :: ieee_exceptions, only: ieee_get_halting_mode, ieee_overflow
   use kernweave
+  use watching
   implicit none
 
   type(kw_world) :: world
-  type(kw_solver) :: solver
+  type(kw_solver) :: solver, other
+  real(dp), target :: latest(2) = -1
   real(dp) :: x(2), strided(4)
   integer :: status, ending
   logical :: halts
@@ -43,6 +59,18 @@ program statuses
   call kw_solver_solve(solver, x, [6.0_dp, 8.0_dp])
   if (any(abs(x - [-0.5_dp, 0.5_dp]) > 1e-10_dp)) error stop 'null space'
   call kw_solver_set_null_space(solver, 'none')
+
+  call kw_solver_create(other, world, 2)
+  call kw_solver_set_csr(other, [1, 3, 5], [1, 2, 1, 2], [4, 1, 2, 3]*1.0_dp)
+  call kw_solver_set_csr(solver, [1, 3, 5], [1, 2, 1, 2], [8, 2, 4, 6]*1.0_dp)
+  call kw_solver_set_preconditioner(other, 'amg')
+  call kw_solver_set_near_null_space(other, reshape([1, 1]*1.0_dp, [2, 1]))
+  call kw_solver_set_coordinates(other, reshape([1, 1]*1.0_dp, [2, 1]))
+  call kw_solver_use_preconditioner_of(solver, other)
+  call kw_solver_set_monitor(solver, 1, keep_latest, c_loc(latest))
+  x = 0
+  call kw_solver_solve(solver, x, [6.0_dp, 8.0_dp])
+  if (nint(latest(1)) /= 1 .or. abs(latest(2)) > 1e-12_dp) error stop 'the exact inverse of another'
 
   call kw_solver_set_csr(solver, [1, 2, 3], [1, 2], [1.0_dp, 2.0_dp])
   call kw_solver_set_limits(solver, 0.0_dp, 0.0_dp, 0)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kernweave::{Entries, Layout, Matrix, Result, World};
+use kernweave::{Entries, Layout, Matrix, Result};
 
 use crate::common::on_ranks;
 

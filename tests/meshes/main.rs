@@ -29,6 +29,7 @@ mod geometry;
 mod kernels;
 mod maps;
 mod output;
+mod products;
 mod reading;
 mod refusals;
 mod values;

@@ -23,7 +23,7 @@ everywhere_and_on_ranks!(
 pub struct Dense(pub Vec<Vec<Option<f64>>>);
 
 impl Dense {
-    fn random(
+    pub fn random(
         dice: &mut Dice,
         rows: usize,
         columns: usize,
@@ -36,7 +36,7 @@ impl Dense {
         Self((0..rows).map(&mut row).collect())
     }
 
-    fn triplets(&self) -> impl Iterator<Item = (usize, usize, f64)> {
+    pub fn triplets(&self) -> impl Iterator<Item = (usize, usize, f64)> {
         let rows = self.0.iter().enumerate();
         rows.flat_map(|(i, row)| {
             row.iter().enumerate().filter_map(move |(j, value)| Some((i, j, (*value)?)))

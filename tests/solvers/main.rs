@@ -4,6 +4,7 @@
 #[path = "../conformance/worlds.rs"]
 mod worlds;
 
+mod amg;
 mod cases;
 #[path = "../common/mod.rs"]
 mod common;

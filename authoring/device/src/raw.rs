@@ -191,6 +191,16 @@ pub mod atomic {
     ///
     /// The address must be valid and aligned, and reached only atomically meanwhile.
     #[inline(always)]
+    pub unsafe fn atomic_cas_u32(address: *mut u32, expected: u32, value: u32) -> u32 {
+        ptx!("atom.cas.b32 {}, [{}], {}, {};", reg64 address, reg32 expected, reg32 value => reg32)
+    }
+
+    /// Replaces the value if it is `expected`.
+    ///
+    /// # Safety
+    ///
+    /// The address must be valid and aligned, and reached only atomically meanwhile.
+    #[inline(always)]
     pub unsafe fn atomic_cas_u64(address: *mut u64, expected: u64, value: u64) -> u64 {
         ptx!("atom.cas.b64 {}, [{}], {}, {};", reg64 address, reg64 expected, reg64 value => reg64)
     }

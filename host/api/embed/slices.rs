@@ -76,6 +76,9 @@ impl Layout {
     #[track_caller]
     pub(crate) fn holding<T: Pod>(&self, own: &[T]) -> Result<Field<T>> {
         let mut field = self.zeros()?;
-        field.copy_from_slice(own).map(|()| field)
+        if self.points() > 0 {
+            field.copy_from_slice(own)?;
+        }
+        Ok(field)
     }
 }

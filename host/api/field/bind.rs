@@ -173,6 +173,25 @@ impl<T: Pod, const D: usize, const R: usize> Bind<Across<T, D, R>> for Within<'_
     }
 }
 
+/// A shard's whole part of a field on one axis, as a kernel's `&[T]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Whole<'a, T>(pub &'a Field<T>);
+
+/// The same as a `&mut [T]`. The kernel must see to it that no two points write one place.
+pub(crate) struct WholeMut<'a, T>(pub &'a mut Field<T>);
+
+impl<T: Pod> Bind<abi::Table<T>> for Whole<'_, T> {
+    fn bind(self, to: &mut Bound) {
+        to.push(self.0.runtime(), field(self.0));
+    }
+}
+
+impl<T: Pod> Bind<TableMut<T>> for WholeMut<'_, T> {
+    fn bind(self, to: &mut Bound) {
+        to.push(self.0.runtime(), field(self.0));
+    }
+}
+
 /// A condition stands for a `bool`.
 impl Bind<Param<bool>> for &Scalar<u32> {
     fn bind(self, to: &mut Bound) {

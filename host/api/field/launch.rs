@@ -99,7 +99,7 @@ fn default_domain(calls: &[Apply]) -> Option<Domain> {
         let rank = match role {
             Role::Write => 0,
             Role::Update | Role::AddressMut => 1,
-            Role::Across { .. } | Role::Gather => 3,
+            Role::Across { .. } | Role::Gather | Role::Table | Role::TableMut => 3,
             _ => 2,
         };
         match operand {
@@ -196,6 +196,7 @@ fn check_operand(operand: &mut Operand, role: Role, domain: Option<&Domain>) -> 
             let given = partition.dims;
             return Err(format!("the kernel is for {dims} dimensions and the grid has {given}"));
         }
+        (Operand::Field(_), Role::Table | Role::TableMut) => return Ok(()),
         (Operand::Scalar(_), Role::Write | Role::Update) | (_, Role::TableMut) => {
             return Err(
                 "all points would write the same scalar; return a `Sum`, `Max` or `Min`".into()

@@ -51,6 +51,11 @@ impl Layout {
         self.partition.whole().points() as usize
     }
 
+    /// All points, for a launch that no field gives them.
+    pub(crate) fn whole(&self) -> Part {
+        Part { layout: self.clone(), cuboid: self.partition.whole() }
+    }
+
     /// All shards of the job.
     pub fn shards(&self) -> Vec<Shard> {
         let machine = self.runtime.machine();

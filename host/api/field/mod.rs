@@ -31,7 +31,7 @@ mod variables;
 mod world;
 
 pub use array::Field;
-pub(crate) use bind::{Bind, Binds, Bound, Signature, Within};
+pub(crate) use bind::{Bind, Binds, Bound, Signature, Whole, WholeMut, Within};
 pub use boundary::{Boundary, Side};
 pub use components::{Component, ComponentMut};
 pub use expr::Expr;

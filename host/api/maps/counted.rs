@@ -41,6 +41,12 @@ impl Map {
     /// the next writes its items through [`on_links_mut`](Self::on_links_mut).
     #[track_caller]
     pub fn with_counts(counts: &Field<u32>) -> Result<Self> {
+        Self::with_counts_and_starts(counts).map(|(map, _)| map)
+    }
+
+    /// The same, with the shard's number of each point's first link.
+    #[track_caller]
+    pub(crate) fn with_counts_and_starts(counts: &Field<u32>) -> Result<(Self, Field<u32>)> {
         let (points, machine) = (counts.layout(), counts.runtime().machine());
         let call = call("a new map", Location::caller(), points, points);
         let flat = Self::with_length(points, 1)?;
@@ -61,7 +67,7 @@ impl Map {
         for (part, &total) in map.store.parts.iter().zip(totals) {
             part.starts.write(part.starts.bytes() / 4 - 1, &[total as u32])?;
         }
-        Ok(map)
+        Ok((map, starts))
     }
 
     /// A map with lists as long as these, whose links lead to the `indices` of `targets`. That is a
@@ -70,7 +76,8 @@ impl Map {
     #[track_caller]
     pub fn redirected(&self, targets: &Layout, indices: &Field<u64>) -> Result<Self> {
         let call = call("a new map", Location::caller(), &self.points, targets);
-        let (draft, world) = (Draft::new(call, &self.points, targets)?, targets.world());
+        Draft::new(call, &self.points, targets)?;
+        let world = targets.world();
         if indices.layout() != &self.links {
             return Err(Error::statement(call.site, "the indices are not on the map's links"));
         }
@@ -109,7 +116,19 @@ impl Map {
         }
         given.copy_from_slice(&outside)?;
         launch(NumberTarget, &mut leaves, (leaving.on_links(&given), indices, &own));
+        self.numbered(call, targets, numberings, &leaves)
+    }
 
+    /// A map with lists as long as these, whose links have the shards' `numbers` of their targets.
+    pub(crate) fn numbered(
+        &self,
+        call: Call,
+        targets: &Layout,
+        numberings: Vec<Numbering>,
+        numbers: &Field<u32>,
+    ) -> Result<Self> {
+        let (draft, machine) =
+            (Draft::new(call, &self.points, targets)?, targets.runtime.machine());
         let sizes = machine.local.clone().zip(&self.store.parts).map(|(shard, part)| {
             let Order::Lists(length) = part.order else { unreachable!("a map holds lists") };
             let links = self.links.partition.box_of(shard).points();
@@ -117,7 +136,7 @@ impl Map {
         });
         let interiors = vec![0..0; numberings.len()];
         let map = draft.allocate(&Vec::from_iter(sizes), Some((numberings, interiors)))?;
-        copy_field(call, &leaves, map.store.parts.iter().map(|part| part.links.address()))?;
+        copy_field(call, numbers, map.store.parts.iter().map(|part| part.links.address()))?;
         let starts = self.store.parts.iter().zip(&map.store.parts);
         let starts = starts.map(|(from, to)| {
             ([from.starts.address(), to.starts.address()], from.starts.bytes() as u64 / 4)
@@ -128,7 +147,11 @@ impl Map {
 }
 
 /// Copies a field of one axis into an array of each local shard, which has room for its points.
-fn copy_field(call: Call, from: &Field<u32>, to: impl Iterator<Item = u64>) -> Result<()> {
+pub(crate) fn copy_field(
+    call: Call,
+    from: &Field<u32>,
+    to: impl Iterator<Item = u64>,
+) -> Result<()> {
     let (storage, machine) = (from.settled(call)?, from.runtime().machine());
     let spans = machine.local.clone().zip(&storage.parts).zip(to).map(|((shard, part), to)| {
         let own = from.layout().partition.box_of(shard);

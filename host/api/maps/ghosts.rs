@@ -15,6 +15,7 @@ pub(crate) const CHANGED: &str =
     "the rows of a matrix must be the same each time they are asked for";
 
 /// A shard's numbers for the places of targets: its own points first, then its ghosts in ascending order.
+#[derive(Clone)]
 pub(crate) struct Numbering {
     own: Range<u64>,
     /// Runs of ghosts that do not touch, each with the number of its first.

@@ -13,10 +13,13 @@ mod sort;
 mod through;
 
 pub(crate) use build::{Draft, Run, link};
+pub(crate) use counted::copy_field;
 pub use map::Map;
 pub(crate) use places::Places;
 pub(crate) use post::{Grouped, Post};
 pub(crate) use renumbering::Renumbering;
 pub use scan::scan;
+pub(crate) use scan::scan_by_shards;
 pub use sort::sort;
+pub(crate) use sort::sort_within_shards;
 pub use through::{Through, ThroughMut};

@@ -23,16 +23,22 @@ use crate::gpu_kernels::sorting::{
 #[track_caller]
 pub fn scan(values: &mut Field<u64>) -> Result<u64> {
     require_one_axis("a scan", values.layout(), Location::caller())?;
+    Ok(scan_by_shards(values)?.into_iter().fold(0, u64::wrapping_add))
+}
+
+/// The same, with the sum on each shard.
+#[track_caller]
+pub(crate) fn scan_by_shards(values: &mut Field<u64>) -> Result<Vec<u64>> {
     let mut scanner = Scanner::new(values.layout())?;
     scanner.sum_up(values);
-    let (mut bases, mut total) = (Vec::new(), 0_u64);
-    for (sum, points) in scanner.totals()?.into_iter().zip(values.layout().partition.points()) {
+    let (sums, mut bases, mut total) = (scanner.totals()?, Vec::new(), 0_u64);
+    for (&sum, points) in sums.iter().zip(values.layout().partition.points()) {
         bases.extend((points > 0).then_some(total));
         total = total.wrapping_add(sum);
     }
     scanner.top().copy_from_slice(&bases)?;
     scanner.scan_down(values);
-    Ok(total)
+    Ok(sums)
 }
 
 pub(super) fn require_one_axis(what: &str, layout: &Layout, site: Site) -> Result<()> {

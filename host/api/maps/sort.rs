@@ -31,7 +31,9 @@ use crate::gpu_kernels::sorting::{
 pub fn sort(keys: &mut Field<u64>) -> Result<Map> {
     let (call, layout) = (keys.call("a sort", Location::caller()), keys.layout().clone());
     require_one_axis(call.name, &layout, call.site)?;
-    let mut sorter = Sorter::new(keys)?;
+    let mut copy = layout.zeros()?;
+    copy.set(&*keys);
+    let mut sorter = Sorter::new(copy)?;
     sorter.sort_within_shards();
     if layout.partition.points().filter(|&points| points > 0).count() > 1 {
         let stretches = stretches(call, &sorter.now[0])?;
@@ -46,6 +48,14 @@ pub fn sort(keys: &mut Field<u64>) -> Result<Map> {
     Map::with_length(&layout, 1)?.redirected(&layout, origins)
 }
 
+/// Sorts each shard's keys by themselves, and returns them with where each was.
+#[track_caller]
+pub(crate) fn sort_within_shards(keys: Field<u64>) -> Result<[Field<u64>; 2]> {
+    let mut sorter = Sorter::new(keys)?;
+    sorter.sort_within_shards();
+    Ok(sorter.now)
+}
+
 struct Sorter {
     /// The keys, and where each came from.
     now: [Field<u64>; 2],
@@ -58,12 +68,12 @@ struct Sorter {
 
 impl Sorter {
     #[track_caller]
-    fn new(keys: &Field<u64>) -> Result<Self> {
-        let (layout, world) = (keys.layout(), keys.layout().world());
-        let mut now = [layout.zeros()?, layout.zeros()?];
-        let (mut least, mut most) = (world.scalar(0), world.scalar(0));
-        now[0].set(keys);
-        launch(NumberPoints, (&mut now[1], &mut least, &mut most), keys);
+    fn new(keys: Field<u64>) -> Result<Self> {
+        let (layout, world) = (&keys.layout().clone(), keys.layout().world());
+        let (mut origins, mut least, mut most) =
+            (layout.zeros()?, world.scalar(0), world.scalar(0));
+        launch(NumberPoints, (&mut origins, &mut least, &mut most), &keys);
+        let now = [keys, origins];
         let counts = for_each_tile(layout, DIGITS as u64).zeros()?;
         Ok(Self {
             now,

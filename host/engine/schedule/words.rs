@@ -84,6 +84,16 @@ impl Target<'_> {
                     words.push(slot.address(local) + (component * slot.cells.width.align) as u64);
                 }
                 Source::Table(cells) => words.extend([cells.address(local), cells.len as u64]),
+                Source::Whole(field) => {
+                    let own = field.partition.box_of(shard);
+                    // Even an empty slice needs an aligned address that is not null.
+                    let address = if own.is_empty() {
+                        16
+                    } else {
+                        self.part(machine, field)?.address(own.lo)
+                    };
+                    words.extend([address, own.points()]);
+                }
                 Source::Shares => words.extend(self.shares),
                 Source::Row(Mapped { map, field, .. }) => {
                     let row = first[2] - map.points.box_of(shard).lo[2];

@@ -19,6 +19,19 @@ pub(crate) struct LongRow {
     pub middles: Vec<u32>,
 }
 
+impl LongRow {
+    /// Those among some consecutive rows, whose `columns` begin at the first of the `starts`.
+    pub fn among(starts: &[u32], columns: &[u32]) -> Vec<Self> {
+        let long = |entries: Range<u32>| {
+            let segments =
+                columns[(entries.start - starts[0]) as usize..][..entries.len()].chunks(LONG_ROW);
+            Self { middles: segments.map(|columns| columns[columns.len() / 2]).collect(), entries }
+        };
+        let rows = starts.windows(2).map(|pair| pair[0]..pair[1]);
+        rows.filter(|row| row.len() > LONG_ROW).map(long).collect()
+    }
+}
+
 pub(crate) struct LongRows {
     pub routine: Rc<Routine>,
     pub width: Width,

@@ -16,6 +16,7 @@ const SHORT_RESTART: usize = 50;
 /// classical Gram–Schmidt applied twice.
 pub struct Gmres<T> {
     restart: usize,
+    is_flexible: bool,
     /// The most iterations that a cycle has begun.
     longest: usize,
     /// The two sweeps' coefficients, R, the rotations, and the rotated right-hand side.
@@ -26,7 +27,18 @@ impl<T> Gmres<T> {
     /// GMRES that restarts after this many iterations, from 1 to 1000, or after as many as the
     /// system has rows if that is fewer.
     pub fn new(restart: usize) -> Self {
-        Self { restart, longest: 0, tables: Vec::new() }
+        Self { restart, is_flexible: false, longest: 0, tables: Vec::new() }
+    }
+
+    /// The same in the flexible form (Saad, 1993), for a preconditioner that is not linear, such as
+    /// an inner solve. It keeps each preconditioned vector too, and so twice as many fields.
+    pub fn flexible(restart: usize) -> Self {
+        Self { is_flexible: true, ..Self::new(restart) }
+    }
+
+    /// The fields for preconditioned vectors.
+    fn directions(&self) -> usize {
+        if self.is_flexible { self.restart.min(LONGEST_RESTART) } else { 1 }
     }
 }
 
@@ -39,7 +51,7 @@ impl<T> Default for Gmres<T> {
 
 impl<T: Float> Method<T> for Gmres<T> {
     fn fields(&self, preconditioned: bool) -> usize {
-        self.restart.min(LONGEST_RESTART) + usize::from(preconditioned)
+        self.restart.min(LONGEST_RESTART) + usize::from(preconditioned) * self.directions()
     }
 
     /// Long cycles follow the host step by step, until one has been long enough to pay for
@@ -71,10 +83,11 @@ impl<T: Float> Method<T> for Gmres<T> {
         r: &mut Field<T>,
         work: &mut [Field<T>],
     ) -> Result<()> {
+        let (basis, z) = work.split_at_mut(work.len() - self.directions());
+        let is_flexible = self.is_flexible && k.preconditioner().is_some();
         let [h1, h2, triangle, rotations, g] = &mut self.tables[..] else {
             unreachable!("prepared")
         };
-        let (z, basis) = work.split_last_mut().expect("it asked for fields");
         let (mut columns, beta) = (r.layout().world().scalar(0), norm(&*r));
         let (mut inverse, mut squares) = (1.0 / &beta, k.scalar(0.0));
         g.at(0).set(beta);
@@ -86,7 +99,7 @@ impl<T: Float> Method<T> for Gmres<T> {
             begun = j + 1;
             let (v, [w, ..]) = v.split_at_mut(j + 1) else { unreachable!("a field for each step") };
             *v[j] *= &inverse;
-            k.apply(w, k.precondition(z, v[j]));
+            k.apply(w, k.precondition(&mut z[if is_flexible { j } else { 0 }], v[j]));
             sweep(w, h1, v);
             sweep(w, h2, v);
             let column = (
@@ -112,9 +125,13 @@ impl<T: Float> Method<T> for Gmres<T> {
         let (last, v) = v.split_last_mut().expect("the basis is not empty");
         last.set(0.0);
         for (i, v) in v.iter().enumerate() {
-            launch(AddMultiple, (), (&mut **last, &g.at(i), &**v));
+            launch(
+                AddMultiple,
+                (),
+                (&mut **last, &g.at(i), if is_flexible { &z[i] } else { &**v }),
+            );
         }
-        *x += k.precondition(z, last);
+        *x += if is_flexible { last } else { k.precondition(&mut z[0], last) };
         Ok(())
     }
 }

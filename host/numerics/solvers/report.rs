@@ -44,7 +44,9 @@ impl Status {
     pub fn hint(self) -> &'static str {
         match self {
             Self::Converged => "",
-            Self::MaxIterations => "allow more iterations, or use a stronger preconditioner",
+            Self::MaxIterations => {
+                "allow more iterations, or use a stronger preconditioner, such as amg"
+            }
             Self::Breakdown => "try GMRES or another preconditioner; the system may be singular",
             Self::Diverged => "try GMRES or a stronger preconditioner; the system may be singular",
             Self::Stagnated => {

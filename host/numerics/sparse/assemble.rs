@@ -13,7 +13,7 @@ use super::format::{Arrays, Frame, Scheme};
 use super::source::RowSource;
 use super::survey::{Bounds, Extent, Survey};
 use crate::api::field::{Field, Layout};
-use crate::api::maps::ghosts::{Traffic, of_all_shards};
+use crate::api::maps::ghosts::{Numbering, Traffic, of_all_shards};
 use crate::backend::comm::Call;
 use crate::backend::device::{Buffer, Device, Space};
 use crate::engine::store::{
@@ -114,16 +114,51 @@ impl Structure {
         format: Format,
         beside: &[Need],
     ) -> Result<(Self, Field<T>)> {
-        let runtime = &shape.rows.runtime.clone();
+        let runtime = shape.rows.runtime.clone();
         let machine = runtime.machine();
         let surveys = machine.comm.agree(call, shape.survey::<T>(source, base))?;
+        let (mut this, values) = Self::allocate(shape, call, (surveys, None), format, beside)?;
+        let (scheme, storage) = (this.format.scheme::<T>(), values.stored()?);
+        let parts = &mut Rc::get_mut(&mut this.store).expect("no statement has it yet").parts;
+        let mut shards =
+            parts.iter_mut().zip(&this.frames).zip(&storage.parts).zip(&machine.devices);
+        let written = shards.try_for_each(|(((part, frame), values), device)| {
+            let (mut long, values) = (Vec::new(), &values.buffer);
+            lay_out(machine, scheme, frame, source, |arrays| {
+                long.extend_from_slice(&arrays.long_rows);
+                write_values(values, arrays)?;
+                arrays.columns.iter().try_for_each(|run| part.links.write_run(run))?;
+                arrays.starts.iter().try_for_each(|run| part.starts.write_run(run))
+            })?;
+            note_echoes::<T>(machine, frame, part, values)?;
+            part.long_rows = LongRows::new::<T>(device, &long)?;
+            if part.long_rows.is_some() {
+                // All long rows are summed at once, so no row can run before the ghosts are here.
+                part.interior = 0..0;
+            }
+            Ok(())
+        });
+        machine.comm.agree(call, written).map(|()| (this, values))
+    }
+
+    /// The same for what has been surveyed, with all arrays yet to be written. Without numberings, the
+    /// surveys must have the columns outside.
+    pub fn allocate<T: Float>(
+        shape: Shape,
+        call: Call,
+        (surveys, numberings): (Vec<Survey>, Option<Vec<Numbering>>),
+        format: Format,
+        beside: &[Need],
+    ) -> Result<(Self, Field<T>)> {
+        let runtime = &shape.rows.runtime.clone();
+        let machine = runtime.machine();
         let extents = surveys.iter().map(|survey| survey.pattern.extent.clone()).collect();
         let extents: Vec<Extent> = of_all_shards(machine, call, extents)?;
         let format = format.resolve::<T>(&extents)?;
         let scheme = format.scheme::<T>();
 
         let number = |survey: &Survey| scheme.number(&survey.pattern, &survey.outside);
-        let numberings: Vec<_> = surveys.iter().map(number).collect();
+        let numberings = numberings.unwrap_or_else(|| surveys.iter().map(number).collect());
         let Traffic { messages, exported, counts } =
             Traffic::agree(machine, call, &shape.columns.partition, &numberings)?;
 
@@ -151,7 +186,6 @@ impl Structure {
         })?;
         let slots = Layout::new(runtime, Partition::of_counts(lengths.iter().map(|of| of.values)));
         let values = new_values::<T>(&slots, call)?;
-        let storage = values.stored()?;
 
         let shards = surveys.into_iter().zip(numberings).zip(exported).zip(machine.own());
         let built = shards.map(|(((survey, numbering), exported), (shard, device))| {
@@ -159,7 +193,7 @@ impl Structure {
             let (lengths, frame) = (lengths[shard], Frame { pattern, numbering });
             let starts = lengths.starts + echoes(&frame.pattern.extent, device.gpu().is_some());
             let (bands, stride) = (scheme.bands(&frame, &outside), lengths.stride as usize);
-            let mut part = MapPart {
+            let part = MapPart {
                 order: Order::Rows { format: scheme.tag(), bands, stride },
                 starts: indices(machine, device, starts)?,
                 links: indices(machine, device, lengths.columns)?,
@@ -168,20 +202,6 @@ impl Structure {
                 interior: interior.start as i64..interior.end as i64,
                 exported: Buffer::holding(device, &exported)?,
             };
-            let (mut long, values) =
-                (Vec::new(), &storage.parts[shard - machine.local.start].buffer);
-            lay_out(machine, scheme, &frame, source, |arrays| {
-                long.extend_from_slice(&arrays.long_rows);
-                write_values(values, arrays)?;
-                arrays.columns.iter().try_for_each(|run| part.links.write_run(run))?;
-                arrays.starts.iter().try_for_each(|run| part.starts.write_run(run))
-            })?;
-            note_echoes::<T>(machine, &frame, &part, values)?;
-            part.long_rows = LongRows::new::<T>(device, &long)?;
-            if part.long_rows.is_some() {
-                // All long rows are summed at once, so no row can run before the ghosts are here.
-                part.interior = 0..0;
-            }
             Ok((part, frame))
         });
         let (parts, frames) = machine.comm.agree(call, built.collect())?;
@@ -225,6 +245,11 @@ impl Structure {
         (source, base): (&dyn RowSource, u64),
     ) -> Result<()> {
         let machine = self.slots.runtime.machine();
+        if self.frames.iter().any(|frame| frame.pattern.hash.is_none()) {
+            let cause =
+                "a product of matrices takes new values from `set_values`, and not from `update`";
+            return Err(Error::Input(cause.into()));
+        }
         let checked = self.shape.survey::<T>(source, base).and_then(|surveys| {
             let mut patterns = surveys.iter().map(|survey| &survey.pattern).zip(&self.frames);
             let Some((new, _)) = patterns.find(|(new, old)| new.hash != old.pattern.hash) else {

@@ -202,6 +202,11 @@ impl<T: Float> Product<T> {
         bound.record(vec![call], None, Location::caller());
     }
 
+    /// Whether the two share their pattern's memory.
+    pub fn has_pattern_of(&self, a: &Matrix<T>) -> bool {
+        Rc::ptr_eq(&self.structure, &a.structure)
+    }
+
     fn push(&self, to: &mut Bound) {
         let (map, field) = (self.structure.store.clone(), self.values.cell().clone());
         to.push(self.values.runtime(), Operand::Mapped(Mapped { map, field, reach: Reach::Link }));

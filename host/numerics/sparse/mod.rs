@@ -1,6 +1,7 @@
 //! Sparse matrices: where their rows come from, how shards store them, and their products.
 
 mod assemble;
+pub(crate) mod compressed;
 mod echoes;
 mod elements;
 mod entries;
@@ -24,6 +25,7 @@ pub use elements::Coupling;
 pub use entries::Entries;
 pub use format::Format;
 pub use matrix::Matrix;
+pub(crate) use matrix::Product;
 #[cfg(feature = "cli")]
 pub(crate) use read::{most_entries, open_square, read_own_rows};
 pub use readback::Csr;

@@ -81,8 +81,37 @@ pub(super) struct Pattern {
     pub columns: Range<u64>,
     pub extent: Extent,
     pub pieces: Vec<Piece>,
-    /// A hash of the places of all entries.
-    pub hash: u64,
+    /// A hash of the places of all entries, if the host has seen them.
+    pub hash: Option<u64>,
+}
+
+impl Pattern {
+    /// For rows on a device, of whose slices the host knows the first entries and the widths.
+    pub fn of_slices(
+        [rows, columns]: [Range<u64>; 2],
+        entries: u64,
+        firsts: &[u32],
+        widths: &[u32],
+    ) -> Self {
+        let (mut pieces, mut slots) = (Vec::new(), 0);
+        let each = PIECE as usize / SLICE;
+        for (number, widths) in widths.chunks(each).enumerate() {
+            let first = rows.start + number as u64 * PIECE;
+            let [from, to] = [number, number + 1]
+                .map(|piece| firsts.get(piece * each).map_or(entries, |&first| first.into()));
+            let before = slots;
+            slots += widths.iter().map(|&width| u64::from(width) * SLICE as u64).sum::<u64>();
+            pieces.push(Piece {
+                rows: first..rows.end.min(first + PIECE),
+                entries: from..to,
+                slots: before..slots,
+            });
+        }
+        let longest_row = widths.iter().copied().fold(0, u32::max).into();
+        let extent =
+            Extent { rows: rows.end - rows.start, entries, slots, longest_row, offsets: None };
+        Self { rows, columns, extent, pieces, hash: None }
+    }
 }
 
 /// What a pass over a shard's rows has found.
@@ -148,7 +177,11 @@ impl Survey {
         outside.dedup();
         // Without a column of its own, even the padding of an empty row points at a ghost.
         let interior = if columns.is_empty() { 0..0 } else { longer(interior, open..rows.end) };
-        Ok(Self { pattern: Pattern { rows, columns, extent, pieces, hash }, outside, interior })
+        Ok(Self {
+            pattern: Pattern { rows, columns, extent, pieces, hash: Some(hash) },
+            outside,
+            interior,
+        })
     }
 }
 

@@ -44,7 +44,8 @@ pub(super) unsafe fn run(
     let own = routine.points().map(|(_, point)| point.width.size);
     let sizes = own.chain(routine.views().map(|(_, width)| width.size));
     let is_large = !lines && points * sizes.sum::<usize>() >= LARGE;
-    let follows_links = roles.clone().any(|role| matches!(role, Role::Linked | Role::LinksMut));
+    let follows_links =
+        roles.clone().any(|role| matches!(role, Role::Linked | Role::LinksMut | Role::TableMut));
     let work = routine.calls.len() * if follows_links { 8 } else { 1 };
     let (chunk, weight) = match (lines, is_large) {
         (true, _) => (16, 256),

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::rc::Rc;
 
+use kernweave_device::abi::Role;
+
 use crate::backend::device::ptx::{Target, Variant, module};
 use crate::backend::device::{Cpu, Device, Gate, Identity, Launch, Space, Usage};
 use crate::cli::systems::builtin::Builtin;
@@ -172,6 +174,15 @@ fn the_meetings_of_shards_assemble_without_spills() {
 fn entries_for_older_gpus_assemble_too() {
     TARGET.set(Target::Volta);
     assemble(5, |world| solve::<f64>(world, BiCgStab, Format::Csr, true));
+}
+
+#[test]
+fn products_of_matrices_assemble_without_spills() {
+    assemble(5, |world| {
+        let identity = crate::Entries::rows(|i, add| add(i, 1.0_f64));
+        let a = Matrix::new(&world.layout(100)?, identity)?;
+        a.times(&a).map(drop)
+    });
 }
 
 #[test]

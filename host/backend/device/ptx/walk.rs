@@ -149,7 +149,7 @@ fn gains_by_drawing(Launch { routine, words, shape, .. }: &Launch) -> bool {
     let is_irregular =
         |(var, first): (&Var, usize)| *var == Var::Format && words[first] != Format::Banded as u64;
     matches!(*shape, Shape::Points([1, 1, points]) if points >= LONG)
-        && !takes(routine, Role::Linked)
+        && ![Role::Linked, Role::TableMut].into_iter().any(|role| takes(routine, role))
         && routine.reductions().next().is_some()
         && !routine.vars.iter().zip(routine.offsets()).any(is_irregular)
 }
@@ -177,8 +177,11 @@ fn takes(routine: &Routine, role: Role) -> bool {
 
 /// Enough points a thread to keep the memory busy, and few enough to spare the registers.
 fn unroll(routine: &Routine) -> u32 {
-    use Role::{Line, LineMut, Linked, LinksMut, Row, RowMut};
-    if [Line, LineMut, Linked, LinksMut, Row, RowMut].into_iter().any(|role| takes(routine, role)) {
+    use Role::{Line, LineMut, Linked, LinksMut, Row, RowMut, TableMut};
+    if [Line, LineMut, Linked, LinksMut, Row, RowMut, TableMut]
+        .into_iter()
+        .any(|role| takes(routine, role))
+    {
         return 1;
     }
     let own = routine.points().map(|(_, point)| match point {

@@ -28,7 +28,7 @@ pub(super) fn admits(pass: &Pass) -> bool {
         && pass.domain.as_ref().is_some_and(|domain| domain.line.is_none())
         && operands(pass).all(|(operand, role)| {
             matches!(role, Read | Update | Write | Param | Table | Index { .. } | Near { .. })
-                && !matches!(operand, Operand::Stride(..))
+                && !matches!((operand, role), (Operand::Stride(..), _) | (Operand::Field(_), Table))
         })
 }
 

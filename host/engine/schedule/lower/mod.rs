@@ -29,6 +29,8 @@ pub(super) enum Source {
     Position(usize),
     Scalar(Slot, usize),
     Table(Rc<Cells>),
+    /// The address and the length of the shard's part of a field on one axis.
+    Whole(Rc<FieldCell>),
     Row(Mapped),
     /// The group's gather with this number.
     Gather(usize),
@@ -54,6 +56,7 @@ impl Source {
         match self {
             Self::Point(field, _) | Self::First(field, _) | Self::Stride(field, _) => Some(field),
             Self::Gap(field) | Self::Origin(field, _) | Self::Strides(field) => Some(field),
+            Self::Whole(field) => Some(field),
             Self::Across(halo, _) => Some(&halo.field),
             Self::Row(mapped) | Self::Linked(mapped, ..) => Some(&mapped.field),
             _ => None,

@@ -75,6 +75,9 @@ impl Lowering<'_> {
                 let first = self.once(Key::Gather(place), &vars, Some(Source::Gather(place)));
                 vec![first, first + 1]
             }
+            (Operand::Field(field), Role::Table | Role::TableMut) => {
+                vec![self.once(own, &[words(2)], Some(Source::Whole(field.clone())))]
+            }
             (Operand::Table(cells), _) => {
                 vec![self.once(own, &[words(2)], Some(Source::Table(cells.clone())))]
             }

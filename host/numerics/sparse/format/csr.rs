@@ -1,7 +1,5 @@
 //! Compressed sparse rows.
 
-use std::ops::Range;
-
 use kernweave_device::{Float, abi};
 
 use super::{Arrays, CHANGED, Frame, Lengths, Places, Scheme, Slot, Visit, stored};
@@ -32,17 +30,8 @@ impl<T: Float> Scheme<T> for Csr {
             starts.push(first as u32 + columns.len() as u32);
         });
         assert_eq!(columns.len(), len, "{CHANGED}");
-        let rows = starts.windows(2).map(|pair| pair[0]..pair[1]);
-        let long = |entries: Range<u32>| {
-            let segments = columns[entries.start as usize - first as usize..][..entries.len()]
-                .chunks(abi::LONG_ROW);
-            LongRow {
-                middles: segments.map(|columns| columns[columns.len() / 2]).collect(),
-                entries,
-            }
-        };
         Arrays {
-            long_rows: rows.filter(|row| row.len() > abi::LONG_ROW).map(long).collect(),
+            long_rows: LongRow::among(&starts, &columns),
             values: vec![(first, values)],
             columns: vec![(first, columns)],
             starts: vec![(piece.rows.start - frame.pattern.rows.start, starts)],

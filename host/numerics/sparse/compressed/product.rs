@@ -1,0 +1,197 @@
+//! Products of compressed rows: first the pattern, and then the values as often as they change.
+
+use std::panic::Location;
+use std::rc::Rc;
+
+use kernweave_device::Float;
+
+use super::{Compressed, Skeleton, firsts};
+use crate::api::field::{Field, Layout, Part, Whole, WholeMut, launch};
+use crate::api::maps::{Draft, Map, link};
+use crate::api::raw::PerShard;
+use crate::engine::store::{MOST_POINTS, Partition};
+use crate::error::Result;
+use crate::gpu_kernels::compressed::{CountUp, FollowNumber, PlaceRow};
+use crate::gpu_kernels::products::{CountColumns, CountProducts, ListColumns, MultiplyRows, Share};
+
+/// With fewer rows than this, a GPU has a whole warp for each.
+const FEW_ROWS: u64 = 1 << 13;
+
+/// What a product of two patterns needs.
+pub(crate) struct Multiplication {
+    left: Rc<Skeleton>,
+    right: Rc<Skeleton>,
+    fetched: Fetched,
+    /// A point for each lane of each row's team.
+    lanes: Part,
+    shares: PerShard<Share>,
+}
+
+/// The rows of the right factor for the ghosts of the left.
+struct Fetched {
+    starts: Field<u32>,
+    indices: Field<u32>,
+    /// From each of their entries to the original.
+    origins: Option<Map>,
+}
+
+impl Fetched {
+    #[track_caller]
+    fn new(left: &Skeleton, right: &Skeleton) -> Result<Self> {
+        let ghosts = left.ghosts()?;
+        let (layout, call) =
+            (ghosts.list.layout(), left.fan.call("fetching rows", Location::caller()));
+        if layout.points() == 0 {
+            return Ok(Self { starts: layout.zeros()?, indices: layout.zeros()?, origins: None });
+        }
+        let (own, first) = (&ghosts.own, layout.own_rows().start);
+        let rows = Draft::new(call, layout, right.rows())?.listed(|ghost, links| {
+            links.push(link(own[(ghost - first) as usize].into(), 0));
+            Ok(())
+        })?;
+        let (mut places, mut lengths) = (right.rows().zeros()?, right.rows().zeros()?);
+        launch(
+            PlaceRow,
+            (&mut places, &mut lengths),
+            (&right.starts, right.indices(), &firsts(right.fan.links())),
+        );
+        let mut counts = layout.zeros()?;
+        launch(FollowNumber, &mut counts, rows.of(&lengths));
+        let (fan, starts) = Map::with_counts_and_starts(&counts)?;
+        let mut entries = fan.links().zeros()?;
+        launch(CountUp, (), (fan.on_links_mut(&mut entries), rows.of(&places)));
+        let origins = Map::with_length(fan.links(), 1)?.redirected(right.fan.links(), &entries)?;
+        let mut indices = fan.links().zeros()?;
+        launch(FollowNumber, &mut indices, origins.of(&right.indices));
+        Ok(Self { starts, indices, origins: Some(origins) })
+    }
+}
+
+impl Multiplication {
+    /// The columns of the left are the rows of the right.
+    #[track_caller]
+    pub fn new(left: &Rc<Skeleton>, right: &Rc<Skeleton>) -> Result<Self> {
+        let (rows, runtime) = (&left.rows().partition, &left.rows().runtime);
+        let mean = right.entries().div_ceil(right.rows().points().max(1) as u64);
+        let lane_bits = |shard: usize| {
+            let rows = rows.box_of(shard).points();
+            let wanted =
+                if rows < FEW_ROWS { 5 } else { mean.next_power_of_two().ilog2().clamp(2, 5) };
+            let fitting = (0..=wanted).rfind(|bits| rows << bits < MOST_POINTS).unwrap_or(0);
+            if runtime.machine().shards[shard].is_gpu() { fitting } else { 0 }
+        };
+        let lanes = rows.points().enumerate().map(|(shard, rows)| rows << lane_bits(shard));
+        let lanes = Layout::new(runtime, Partition::of_counts(lanes));
+        let shares = lanes.per_shard(|part| Share {
+            first_point: part.ranges()[0].start as u64,
+            lane_bits: lane_bits(part.shard()),
+            first_row: right.rows().partition.range_of(part.shard()).start as u32,
+        });
+        let (fetched, lanes) = (Fetched::new(left, right)?, lanes.whole());
+        Ok(Self { left: left.clone(), right: right.clone(), fetched, lanes, shares })
+    }
+
+    /// The arguments with which all kernels begin.
+    #[track_caller]
+    fn patterns(&self) -> Result<[Whole<'_, u32>; 7]> {
+        let Self { left, right, fetched, .. } = self;
+        let ghosts = &left.ghosts()?.list;
+        Ok([
+            &left.starts,
+            &left.indices,
+            ghosts,
+            &right.starts,
+            &right.indices,
+            &fetched.starts,
+            &fetched.indices,
+        ]
+        .map(Whole))
+    }
+
+    /// Whether it takes at `most` so many multiplications, which bound its time and its entries.
+    #[track_caller]
+    pub fn is_within(&self, most: u64) -> Result<bool> {
+        if self.left.entries().saturating_mul(self.right.fan.longest() as u64) <= most {
+            return Ok(true);
+        }
+        let [_, _, ghosts, starts, columns, fetched_starts, fetched_columns] = self.patterns()?;
+        let first_row = self.right.rows().per_shard(|part| part.ranges()[0].start as u32);
+        let mut work = self.left.rows().world().scalar(0);
+        let inputs = (
+            &self.left.indices,
+            &first_row,
+            ghosts,
+            starts,
+            columns,
+            fetched_starts,
+            fetched_columns,
+        );
+        launch(CountProducts, &mut work, inputs);
+        Ok(work.get()? <= most)
+    }
+
+    /// The places of the product's entries.
+    #[track_caller]
+    pub fn skeleton(&self) -> Result<Rc<Skeleton>> {
+        let (rows, [a, b, c, d, e, f, g]) = (self.left.rows(), self.patterns()?);
+        let (mut counts, mut needs, mut overflows) =
+            (rows.zeros()?, rows.zeros()?, rows.world().scalar(0));
+        let nothing =
+            Layout::new(&rows.runtime, Partition::of_counts(rows.partition.points().map(|_| 0)));
+        let (mut rooms, mut room) = (nothing.zeros()?, nothing.zeros()?);
+        loop {
+            let (tables, results) = (WholeMut(&mut room), [&mut counts, &mut needs].map(WholeMut));
+            let [counts, needs_now] = results;
+            let inputs =
+                (&self.shares, a, b, c, d, e, f, g, Whole(&rooms), tables, counts, needs_now);
+            self.lanes.launch(CountColumns, &mut overflows, inputs);
+            if overflows.get()? == 0 {
+                break;
+            }
+            let (fan, starts) = Map::with_counts_and_starts(&needs)?;
+            (rooms, room) = (starts, fan.links().zeros()?.named("the tables of a product"));
+        }
+        Skeleton::with_starts(&counts, &self.right.columns, |_, starts, indices| {
+            let (rooms, room) = (Whole(&rooms), WholeMut(&mut room));
+            let inputs =
+                (&self.shares, a, b, c, d, e, f, g, rooms, room, Whole(starts), WholeMut(indices));
+            self.lanes.launch(ListColumns, (), inputs);
+            Ok(())
+        })
+    }
+
+    /// Gives the `product` its values, from those of the two factors.
+    #[track_caller]
+    pub fn evaluate<T: Float>(
+        &self,
+        product: &mut Compressed<T>,
+        [left, right]: [&Field<T>; 2],
+    ) -> Result<()> {
+        let mut fetched = self.fetched.indices.layout().zeros()?;
+        if let Some(origins) = &self.fetched.origins {
+            origins.of(right).sum_into(&mut fetched);
+        }
+        let ([a, b, c, d, e, f, g], [left, right, fetched]) =
+            (self.patterns()?, [left, right, &fetched].map(Whole));
+        let [starts, columns] = [&product.skeleton.starts, &product.skeleton.indices].map(Whole);
+        let values = WholeMut(&mut product.values);
+        let inputs =
+            (&self.shares, a, b, c, d, e, f, g, left, right, fetched, starts, columns, values);
+        self.lanes.launch::<_, T>(MultiplyRows, (), inputs);
+        Ok(())
+    }
+
+    /// The product of factors with these values.
+    #[track_caller]
+    pub fn of<T: Float>(&self, factors: [&Field<T>; 2]) -> Result<Compressed<T>> {
+        let mut product = Compressed::zeros(self.skeleton()?)?;
+        self.evaluate(&mut product, factors).map(|()| product)
+    }
+}
+
+impl<T: Float> Compressed<T> {
+    #[track_caller]
+    pub fn times(&self, right: &Self) -> Result<Self> {
+        Multiplication::new(&self.skeleton, &right.skeleton)?.of([&self.values, &right.values])
+    }
+}
