@@ -12,6 +12,8 @@ pub const MODES: usize = 6;
 pub type Modes = [f64; MODES];
 /// A row whose other entries add up to less than this share of the diagonal one needs only smoothing.
 const DOMINATED: f64 = 0.2;
+/// Central differences have 1, and upwind ones 0, which would cost the coarse levels their accuracy.
+const MOST_DOWNWIND: f64 = 0.4;
 
 #[helper]
 fn hash(index: i64, seed: u32) -> u32 {
@@ -163,6 +165,37 @@ pub fn smooth_row<T: Float>(
     for k in 0..values.len() {
         let identity = if i64::from(columns.at(k)) == at.get() { T::ONE } else { T::ZERO };
         new.set(k, identity - omega * (*inverse * values.at(k)));
+    }
+}
+
+/// The sign of the diagonal entry, or 0 if the row has no other.
+#[kernel]
+pub fn sign_if_coupled<T: Float>(at: Index, columns: Linked<u32>, values: Linked<T>) -> T {
+    let coupling = Coupling::of(at, columns, values, T::ZERO);
+    if coupling.least == T::MAX { T::ZERO } else { coupling.sign }
+}
+
+/// Shrinks the entries that have the `sign` which the diagonal one should have, until they add up to
+/// [`MOST_DOWNWIND`] of the others. Those grow by as much, and the diagonal one by both amounts.
+#[kernel]
+pub fn upwind<T: Float>(at: Index, columns: Linked<u32>, sign: &T, mut values: LinksMut<T>) {
+    let sign = if *sign < T::ZERO { -T::ONE } else { T::ONE };
+    let (mut downwind, mut upwind) = (T::ZERO, T::ZERO);
+    for k in 0..values.len() {
+        let value =
+            if i64::from(columns.at(k)) == at.get() { T::ZERO } else { sign * values.at(k) };
+        downwind += value.max(T::ZERO);
+        upwind -= value.min(T::ZERO);
+    }
+    let moved = (downwind - T::of(MOST_DOWNWIND) * upwind) / T::of(1.0 + MOST_DOWNWIND);
+    for k in 0..if moved > T::ZERO && upwind > T::ZERO { values.len() } else { 0 } {
+        let value = values.at(k);
+        let share = match i64::from(columns.at(k)) == at.get() {
+            true => T::of(2.0) * sign,
+            false if sign * value > T::ZERO => -value / downwind,
+            false => value / upwind,
+        };
+        values.set(k, value + share * moved);
     }
 }
 

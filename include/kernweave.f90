@@ -25,6 +25,7 @@ module kernweave
   public :: kw_error, kw_check, kw_world_create, kw_world_wait_for_stream, kw_world_destroy
   public :: kw_solver_create, kw_solver_set_csr, kw_solver_set_bands, kw_solver_set_values
   public :: kw_solver_set_method, kw_solver_set_monitor, kw_monitor
+  public :: kw_solver_set_operator, kw_operator
   public :: kw_solver_set_coordinates, kw_solver_set_near_null_space, kw_solver_use_preconditioner_of
   public :: kw_solver_set_preconditioner, kw_solver_set_null_space, kw_solver_set_limits
   public :: kw_solver_solve, kw_solver_multiply, kw_solver_result, kw_solver_destroy
@@ -44,6 +45,13 @@ module kernweave
       integer(c_int64_t), value :: iteration
       real(c_double), value :: residual
     end subroutine
+    integer(c_int) function kw_operator(context, rows, y, x) bind(c)
+      import
+      type(c_ptr), value :: context
+      integer(c_int64_t), value :: rows
+      real(c_double), intent(out) :: y(rows)
+      real(c_double), intent(in) :: x(rows)
+    end function
   end interface
 
   interface
@@ -150,6 +158,11 @@ module kernweave
       type(c_ptr), value :: solver, context
       integer(c_int64_t), value :: every
       type(c_funptr), value :: monitor
+    end function
+    integer(c_int) function c_set_operator(solver, apply, context) bind(c, name='kw_solver_set_operator')
+      import
+      type(c_ptr), value :: solver, context
+      type(c_funptr), value :: apply
     end function
     integer(c_int) function c_set_null_space(solver, name) bind(c, name='kw_solver_set_null_space')
       import
@@ -355,6 +368,20 @@ contains
     if (present(monitor)) look = c_funloc(monitor)
     if (present(context)) given = context
     call kw_check(c_set_monitor(solver%handle, int(every, c_int64_t), look, given), status)
+  end subroutine
+
+  subroutine kw_solver_set_operator(solver, apply, context, status)
+    type(kw_solver), intent(in) :: solver
+    procedure(kw_operator), optional :: apply
+    type(c_ptr), intent(in), optional :: context
+    integer, intent(out), optional :: status
+    type(c_funptr) :: address
+    type(c_ptr) :: given
+    address = c_null_funptr
+    given = c_null_ptr
+    if (present(apply)) address = c_funloc(apply)
+    if (present(context)) given = context
+    call kw_check(c_set_operator(solver%handle, address, given), status)
   end subroutine
 
   subroutine kw_solver_set_null_space(solver, name, status)

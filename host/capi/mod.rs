@@ -4,6 +4,7 @@
 //! own functions take the program's `kw_world *` and run their body through [`call`].
 
 mod arguments;
+mod callback;
 mod guard;
 mod handles;
 mod order;

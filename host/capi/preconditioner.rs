@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::arguments::{agree, array, count, word};
 use super::handles::SOLVERS;
 use super::solver::{KwSolver, on, own_rows};
-use super::system::or_default;
+use super::system::{no_matrix, or_default};
 use crate::numerics::amg::check_vectors;
 use crate::{Amg, BlockJacobi, Chebyshev, Error, Field, Jacobi, Matrix, Operator, Result};
 
@@ -68,7 +68,11 @@ impl Preconditioner {
         }
     }
 
-    pub fn of(&mut self, a: &Rc<Matrix<f64>>) -> Result<Option<&dyn Operator<f64>>> {
+    pub fn of(&mut self, a: Option<&Rc<Matrix<f64>>>) -> Result<Option<&dyn Operator<f64>>> {
+        if let Kind::None = self.kind {
+            return Ok(None);
+        }
+        let a = a.ok_or_else(no_matrix)?;
         if let Some(Made::Amg { amg, is_outdated: is_outdated @ true }) = &mut self.made {
             match amg.update(a) {
                 Ok(()) => *is_outdated = false,

@@ -14,6 +14,8 @@ use super::handles::SOLVERS;
 use super::order::Order;
 use super::system::{Krylov, Monitor, System};
 use super::{KwWorld, call, within};
+use crate::api::embed::memory::Place;
+use crate::backend::device::gpu_holding;
 use crate::numerics::solvers::check_tolerances;
 use crate::{Borrowed, Entries, Error, Field, Result, Status, World};
 
@@ -295,9 +297,7 @@ pub unsafe extern "C" fn kw_solver_multiply(
 ) -> c_int {
     // SAFETY: the header's contract.
     unsafe {
-        with_vectors(solver, "kw_solver_multiply", rows, ("y", y), ("x", x), |system, y, x| {
-            system.matrix().map(|a| a.apply(y, x))
-        })
+        with_vectors(solver, "kw_solver_multiply", rows, ("y", y), ("x", x), System::multiply)
     }
 }
 
@@ -307,7 +307,7 @@ unsafe fn with_vectors(
     rows: i64,
     (written, output): (&str, *mut f64),
     (read, input): (&str, *const f64),
-    body: fn(&mut System, &mut Field<f64>, &Field<f64>) -> Result<()>,
+    body: fn(&mut System, &mut Field<f64>, &Field<f64>, Place) -> Result<()>,
 ) -> c_int {
     on(solver, |world, system| {
         let checked = own_rows(system, rows).and_then(|rows| {
@@ -318,12 +318,13 @@ unsafe fn with_vectors(
             }
         });
         let rows = agree(world, function, checked)?;
+        let place = gpu_holding(output.addr() as u64);
         world.borrowing(|scope| {
             // SAFETY: the caller gives `rows` values of each, and nothing writes the input.
             let field =
                 |first| scope.field(&system.layout, unsafe { Borrowed::from_raw(first, rows) });
             let (output, input) = (field(output)?, field(input.cast_mut())?);
-            body(system, &mut output.named(written), &input.named(read))
+            body(system, &mut output.named(written), &input.named(read), place)
         })
     })
 }

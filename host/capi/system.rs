@@ -2,14 +2,16 @@
 
 use std::rc::Rc;
 
+use super::callback::Callback;
 use super::handles::SOLVERS;
 use super::order::Order;
 use super::preconditioner::Preconditioner;
 use super::solver::KwSolver;
+use crate::api::embed::memory::Place;
 use crate::gpu_kernels::sparse::FirstNotFinite;
 use crate::numerics::sparse::Supply;
 use crate::{BiCgStab, Cg, Gmres, Method, Solver};
-use crate::{Entries, Error, Field, Layout, Matrix, Report, Result, Status, launch};
+use crate::{Entries, Error, Field, Layout, Matrix, Operator, Report, Result, Status, launch};
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Krylov {
@@ -51,6 +53,12 @@ impl Krylov {
     }
 }
 
+pub(super) fn no_matrix() -> Error {
+    Error::Input(
+        "the solver has no matrix; call kw_solver_set_csr or kw_solver_set_bands first".into(),
+    )
+}
+
 pub(super) type Monitor = Rc<dyn Fn(u64, f64)>;
 
 pub(super) struct System {
@@ -59,6 +67,8 @@ pub(super) struct System {
     pub limits: Option<(f64, f64, u64)>,
     pub has_null_space: bool,
     pub report: Option<Report>,
+    /// It stands for the matrix, except in the preconditioner.
+    pub callback: Option<Callback>,
     pub m: Preconditioner,
     /// The solver whose preconditioner stands for this one's.
     pub lender: Option<*mut KwSolver>,
@@ -79,6 +89,7 @@ impl System {
             limits: None,
             has_null_space: false,
             report: None,
+            callback: None,
             m: Preconditioner::default(),
             lender: None,
             method: Krylov::default(),
@@ -127,21 +138,33 @@ impl System {
     }
 
     pub fn matrix(&self) -> Result<Rc<Matrix<f64>>> {
-        let cause = "the solver has no matrix; call kw_solver_set_csr or kw_solver_set_bands first";
-        self.a.clone().ok_or_else(|| Error::Input(cause.into()))
+        self.a.clone().ok_or_else(no_matrix)
     }
 
-    pub fn solve(&mut self, x: &mut Field<f64>, b: &Field<f64>) -> Result<()> {
+    /// A, for vectors in this `place`.
+    fn operator(&self, place: Place) -> Result<Rc<dyn Operator<f64>>> {
+        match self.callback {
+            Some(callback) => Ok(Rc::new(callback.on(&self.layout, place)?)),
+            None => Ok(self.matrix()?),
+        }
+    }
+
+    pub fn multiply(&mut self, y: &mut Field<f64>, x: &Field<f64>, place: Place) -> Result<()> {
+        self.operator(place).map(|a| a.apply(y, x))
+    }
+
+    pub fn solve(&mut self, x: &mut Field<f64>, b: &Field<f64>, place: Place) -> Result<()> {
         self.report = None;
-        let a = self.matrix()?;
-        a.measure()?;
+        let a = self.operator(place)?;
+        self.a.as_ref().map_or(Ok(()), |a| a.measure().map(drop))?;
         let lender = self.lender.map(|lender| SOLVERS.with(|solvers| solvers.get(lender)));
         let cause = "the solver given to kw_solver_use_preconditioner_of has been destroyed";
         let lender = lender.transpose().map_err(|_| Error::Input(cause.into()))?;
         let mut lender = lender.as_ref().map(|lender| lender.borrow_mut());
         let m = match lender.as_deref_mut() {
-            Some(lender) => lender.matrix().and_then(|a| lender.m.of(&a))?,
-            None => self.m.of(&a)?,
+            Some(System { a: None, .. }) => return Err(no_matrix()),
+            Some(lender) => lender.m.of(lender.a.as_ref())?,
+            None => self.m.of(self.a.as_ref())?,
         };
         let solver = match &mut self.solver {
             Some(solver) => solver,

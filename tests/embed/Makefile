@@ -11,7 +11,7 @@ CFLAGS := -std=c11 -O1 -Wall -Wextra -Werror -I../../include
 FFLAGS := -std=f2008 -O1 -ffp-contract=off -Wall -Werror -ffpe-trap=invalid,zero,overflow -J$(out)
 LIBS := -L$(EXAMPLES) -Wl,-rpath,'$$ORIGIN/..' -Wl,--allow-shlib-undefined -lfortran_loops -lm -ldl
 
-all: $(addprefix $(out)/,implicit contract amg device solve heat statuses)
+all: $(addprefix $(out)/,implicit contract amg operator device solve heat statuses)
 
 $(out)/%: %.c ../../include/kernweave.h check.h | $(out)
 	mpicc $(CFLAGS) $< $(LIBS) -o $@

@@ -22,6 +22,13 @@ static void *on_device(const void *values, size_t bytes) {
         REQUIRE(memcmp(back, array, sizeof array) == 0);                      \
     } while (0)
 
+/* The identity, for vectors that are on the GPU. */
+static int copy_on_device(void *calls, int64_t rows, double *y, const double *x) {
+    CU(cuMemcpyDtoD_v2, (void *, const void *, size_t), y, x, rows * sizeof *x);
+    ++*(int *)calls;
+    return 0;
+}
+
 int main(void) {
     void *context, *stream;
     REQUIRE((driver = dlopen("libcuda.so.1", RTLD_NOW)));
@@ -48,6 +55,12 @@ int main(void) {
             OK(kw_solver_set_csr(solver, 3, 5, ON_DEVICE(starts), ON_DEVICE(columns), ON_DEVICE(others), 0));
             OK(kw_solver_set_values(solver, 5, ON_DEVICE(values)));
             OK(kw_solver_solve(solver, 3, device_x, ON_DEVICE(b)));
+            int calls = 0;
+            double *copy = ON_DEVICE(others);
+            OK(kw_solver_set_operator(solver, copy_on_device, &calls));
+            OK(kw_solver_solve(solver, 3, copy, ON_DEVICE(b)));
+            REQUIRE(calls >= 2);
+            SAME(b, copy);
         } else {
             OK(kw_solver_set_csr(solver, 3, 5, starts, columns, values, 0));
             OK(kw_solver_solve(solver, 3, x, b));

@@ -69,6 +69,14 @@ fn c_has_multigrid_on_any_number_of_ranks() {
 }
 
 #[test]
+fn a_callback_gives_the_bits_of_its_matrix() {
+    for (ranks, devices) in [(1, "cpu,cpu"), (3, "cpu")] {
+        let ran = program("operator", devices).ranks(ranks).exits(0);
+        assert_eq!(ran.stdout, "checked\n".repeat(ranks), "{ran}");
+    }
+}
+
+#[test]
 fn fortran_gets_a_status_or_stops_with_the_text() {
     let ran = program("statuses", "cpu").exits(2);
     assert_eq!(ran.stdout, "checked\n", "{ran}");

@@ -11,6 +11,15 @@ contains
     call c_f_pointer(context, latest, [2])
     latest = [real(iteration, c_double), residual]
   end subroutine
+
+  integer(c_int) function twice(context, rows, y, x) bind(c)
+    type(c_ptr), value :: context
+    integer(c_int64_t), value :: rows
+    real(c_double), intent(out) :: y(rows)
+    real(c_double), intent(in) :: x(rows)
+    y = 2*x
+    twice = merge(1, 0, c_associated(context))
+  end function
 end module
 
 program statuses
@@ -71,6 +80,10 @@ program statuses
   x = 0
   call kw_solver_solve(solver, x, [6.0_dp, 8.0_dp])
   if (nint(latest(1)) /= 1 .or. abs(latest(2)) > 1e-12_dp) error stop 'the exact inverse of another'
+  call kw_solver_set_operator(solver, twice)
+  call kw_solver_solve(solver, x, [6.0_dp, 8.0_dp])
+  if (any(abs(x - [3, 4]) > 1e-7_dp)) error stop 'an operator'
+  call kw_solver_set_operator(solver)
 
   call kw_solver_set_csr(solver, [1, 2, 3], [1, 2], [1.0_dp, 2.0_dp])
   call kw_solver_set_limits(solver, 0.0_dp, 0.0_dp, 0)

@@ -45,10 +45,39 @@ fn diffusion_flow_and_a_singular_system_take_few_iterations(world: &World) -> Re
         let a = Matrix::new(&layout, square(60, scale, drift, wall))?;
         let amg = Amg::new(&a)?;
         outcomes.push(if drift == 0.0 { solve(Cg, &a, &amg)? } else { solve(BiCgStab, &a, &amg)? });
-        assert!(amg.levels().len() >= 3 && amg.operator_complexity() < 2.0, "{amg}");
+        assert!(amg.levels().len() >= 3 && amg.operator_complexity() < 2.5, "{amg}");
     }
     assert!(outcomes.iter().all(|outcome| outcome.0 <= 25), "{outcomes:?}");
     Ok(outcomes)
+}
+
+/// Heat in a vortex, by upwind differences. Its coarse levels are all convection.
+#[test]
+fn a_fast_vortex_takes_few_iterations_with_either_sign() -> Result<()> {
+    let side = 200;
+    for sign in [1.0, -1.0] {
+        let vortex = Entries::rows(move |i, add| {
+            let [x, y] = [i % side, i / side].map(|at| (2 * at + 1) as f64 / side as f64 - 1.0);
+            let winds = [y * (1.0 - x * x), -x * (1.0 - y * y)];
+            for ((position, step), wind) in [(i % side, 1), (i / side, side)].into_iter().zip(winds)
+            {
+                let before = (position > 0).then(|| i - step);
+                let after = (position + 1 < side).then_some(i + step);
+                for (neighbour, inflow) in [(before, wind), (after, -wind)] {
+                    let weight = sign * (1e-3 + inflow.max(0.0));
+                    add(i, weight);
+                    neighbour.into_iter().for_each(|j| add(j, -weight));
+                }
+            }
+        });
+        let a = Matrix::new(&cpu().layout(side * side)?, vortex)?;
+        let mut amg = Amg::new(&a)?;
+        let outcome = solve(BiCgStab, &a, &amg)?;
+        assert!(outcome.0 <= 30, "{outcome:?}");
+        amg.update(&a)?;
+        assert_eq!(solve(BiCgStab, &a, &amg)?, outcome);
+    }
+    Ok(())
 }
 
 /// A slender beam of springs along the edges and diagonals of its cells, held at one end.

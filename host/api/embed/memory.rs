@@ -13,7 +13,7 @@ use crate::{Result, World};
 pub(crate) type Place = Option<usize>;
 
 /// Where this rank's `local`th shard works.
-pub(super) fn place_of_shard(machine: &Machine, local: usize) -> Place {
+pub(crate) fn place_of_shard(machine: &Machine, local: usize) -> Place {
     machine.devices[local].identity().name.strip_prefix("gpu")?.parse().ok()
 }
 

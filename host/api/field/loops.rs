@@ -153,13 +153,7 @@ pub fn when<O: Outcome>(condition: impl Condition, mut body: impl FnMut() -> O) 
     runtime.require_value(condition.cells.id, site);
     runtime.queue.push_stop(condition, None, site);
     if runtime.flush().is_some_and(|stop| stop.code.is_none()) {
-        let outcome = runtime.with_stops_decided(|| body().into_result());
-        runtime.trips.note_work();
-        if let Err(error) = outcome {
-            // A stop of the body that has fired comes first.
-            runtime.catch_up(site);
-            runtime.trips.fail(error).unwrap_or_else(|error| runtime.fail_once(error));
-        }
+        runtime.as_statement(site, || body().into_result());
     }
 }
 
@@ -235,6 +229,26 @@ impl Runtime {
     ) -> Result<()> {
         self.trips.note_work();
         if self.catch_up(site) { self.with_stops_decided(code) } else { self.check() }
+    }
+
+    /// The same for a caller that cannot return an error. A closed loop around it becomes an open one.
+    #[cfg(feature = "capi")]
+    pub(crate) fn on_host(&self, site: Site, code: impl FnOnce() -> Result<()>) {
+        self.trips.note_work();
+        if self.catch_up(site) && self.check().map_err(|error| self.fail_once(error)).is_ok() {
+            self.as_statement(site, code);
+        }
+    }
+
+    /// Runs host code before which no stop has fired. Its error ends the loop around it.
+    fn as_statement(&self, site: Site, code: impl FnOnce() -> Result<()>) {
+        let outcome = self.with_stops_decided(code);
+        self.trips.note_work();
+        if let Err(error) = outcome {
+            // A stop of its own that has fired comes first.
+            self.catch_up(site);
+            self.trips.fail(error).unwrap_or_else(|error| self.fail_once(error));
+        }
     }
 
     /// Whether what the program does here takes effect, unless a stop in the queue fires. A body

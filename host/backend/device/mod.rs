@@ -48,6 +48,8 @@ pub(crate) struct Span {
 pub(crate) enum Space {
     /// Where its kernels work.
     Own,
+    /// The same, where other processes and MPI reach it too.
+    Exported,
     /// Host memory that its kernels and copies reach too.
     Staging,
 }

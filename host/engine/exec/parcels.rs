@@ -41,7 +41,11 @@ impl Executor {
         let mut outboxes = self.parcels.outboxes.borrow_mut();
         let had = outboxes.last().map_or(0, Buffer::bytes);
         if had < bytes {
-            outboxes.push(Buffer::zeros(&self.machine.devices[0], Space::Own, bytes.max(2 * had))?);
+            outboxes.push(Buffer::zeros(
+                &self.machine.devices[0],
+                Space::Exported,
+                bytes.max(2 * had),
+            )?);
         }
         let outbox = outboxes.last().map_or(0, Buffer::address);
         copy_whole(&self.machine, field, outbox, true, call).map(|()| outbox)
@@ -51,7 +55,8 @@ impl Executor {
     pub fn inbox(&self, field: &FieldCell, call: Call) -> Result<u64> {
         let mut inbox = self.parcels.inbox.borrow_mut();
         if inbox.take_if(|inbox| inbox.bytes() < bytes_of(field)).is_some() || inbox.is_none() {
-            *inbox = Some(Buffer::zeros(&self.machine.devices[0], Space::Own, bytes_of(field))?);
+            *inbox =
+                Some(Buffer::zeros(&self.machine.devices[0], Space::Exported, bytes_of(field))?);
             self.machine.drain(call)?;
         }
         Ok(inbox.as_ref().map_or(0, Buffer::address))

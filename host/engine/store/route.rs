@@ -66,7 +66,7 @@ impl Route {
             let [source, target] = [message.from, message.to].map(|shard| machine.local_of(shard));
             let (way, bytes) = (machine.way(message.from, message.to), message.points * size);
             let buffer = |local: usize, space| Buffer::zeros(&machine.devices[local], space, bytes);
-            let space = if way == Way::Host { Space::Staging } else { Space::Own };
+            let space = if way == Way::Host { Space::Staging } else { Space::Exported };
             let outbox = source.filter(|_| way.is_relayed()).map(|local| buffer(local, space));
             let outbox = outbox.transpose()?;
             let staged =
@@ -84,9 +84,10 @@ impl Route {
                 staged: staged.map(|local| buffer(local, Space::Staging)).transpose()?,
             });
         }
+        let space = if machine.comm.size() > 1 { Space::Exported } else { Space::Own };
         let inboxes = machine.devices.iter().zip(filled).map(|(device, bytes)| {
             let bytes = 2 * bytes.next_multiple_of(PADDING) as usize;
-            (bytes > 0).then(|| Buffer::zeros(device, Space::Own, bytes)).transpose()
+            (bytes > 0).then(|| Buffer::zeros(device, space, bytes)).transpose()
         });
         let mut route = Self {
             id: fresh_id(),

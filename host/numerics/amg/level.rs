@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::modes::Modes;
 use super::prolongator::Tentative;
+use super::upwind::Signs;
 use crate::gpu_kernels::amg::InverseNorm;
 use crate::numerics::sparse::Product;
 use crate::numerics::sparse::compressed::{Compressed, Multiplication, Skeleton};
@@ -59,6 +60,8 @@ pub(super) struct Coarsening<T> {
     /// The next level's x and b.
     pub vectors: RefCell<[Field<T>; 2]>,
     galerkin: Galerkin,
+    /// Whether the matrix has one unknown a node and is not symmetric.
+    is_flow: bool,
 }
 
 /// The patterns of R (A P).
@@ -103,6 +106,7 @@ impl<T: Float> Coarsening<T> {
     ) -> Result<Option<(Self, Compressed<T>)>> {
         let most = SMALL_WORK
             .max(MOST_WORK * level.entries * modes.as_ref().map_or(1, |modes| modes.count as u64));
+        let is_flow = !is_symmetric && modes.is_none();
         let mut tentative = match modes.take() {
             None => Tentative::of_constants(&a, depth, is_symmetric)?,
             Some(modes) => Tentative::of_modes(level, &a, &modes, is_symmetric)?,
@@ -126,14 +130,16 @@ impl<T: Float> Coarsening<T> {
             (r, p) = (interpolation.transposed()?, interpolation);
             product = Galerkin::new([&r, &a, &p], u64::MAX)?;
         }
+        let signs = is_flow.then(|| Signs::of(&a)).transpose()?;
         drop(a);
-        let (galerkin, rows) = product.expect("any work is allowed");
-        let (restriction, prolongation, coarse) =
-            (r.to_matrix()?, p.to_matrix()?, rows.to_matrix()?);
+        let (galerkin, mut rows) = product.expect("any work is allowed");
+        let (restriction, prolongation) = (r.to_matrix()?, p.to_matrix()?);
+        signs.map_or(Ok(()), |signs| signs.upwind(&mut rows, &restriction))?;
+        let coarse = rows.to_matrix()?;
         let vectors = [coarse.layout().zeros()?, coarse.layout().zeros()?]
             .map(|field| field.named("AMG's coarse vector"));
         Ok(Some((
-            Self { restriction, prolongation, coarse, vectors: vectors.into(), galerkin },
+            Self { restriction, prolongation, coarse, vectors: vectors.into(), galerkin, is_flow },
             rows,
         )))
     }
@@ -147,6 +153,9 @@ impl<T: Float> Coarsening<T> {
         let mut coarse = Compressed::zeros(coarse.clone())?;
         second
             .evaluate(&mut coarse, [&Compressed::on(r, &self.restriction)?.values, &ap.values])?;
+        if self.is_flow {
+            Signs::of(a)?.upwind(&mut coarse, &self.restriction)?;
+        }
         coarse.write_to(&mut self.coarse);
         Ok(coarse)
     }

@@ -10,6 +10,7 @@ mod level;
 mod modes;
 mod prolongator;
 mod suitability;
+mod upwind;
 
 use std::fmt;
 use std::rc::Rc;

@@ -52,7 +52,7 @@ type Variants = Vec<(Variant, Walk, Rc<Function>)>;
 
 pub(super) struct Card {
     pub name: String,
-    device: sys::CUdevice,
+    pub device: sys::CUdevice,
     /// The primary context, which the application's own CUDA code uses too. It is never released.
     pub context: sys::CUcontext,
     processors: u32,
@@ -315,25 +315,18 @@ impl Card {
         }
     }
 
-    /// Memory of the GPU is not zeroed yet.
-    pub fn allocate(&self, space: Space, bytes: usize) -> Outcome<u64> {
+    /// Runs `allocate`, and again if memory was short and some is on its way back.
+    pub fn with_room(&self, allocate: impl Fn() -> Outcome<u64>) -> Outcome<u64> {
         self.reap();
-        if space == Space::Staging {
-            return pinned(bytes);
-        }
-        // SAFETY: the calls only write their results.
-        unsafe {
-            match get!(cuMemAlloc_v2(bytes)) {
-                Err(OUT_OF_MEMORY) if !self.retired.borrow().is_empty() => {
-                    self.retired
-                        .borrow()
-                        .iter()
-                        .try_for_each(|(_, after)| cu!(cuEventSynchronize(after.0)))?;
-                    self.reap();
-                    get!(cuMemAlloc_v2(bytes))
-                }
-                outcome => outcome,
+        match allocate() {
+            Err(OUT_OF_MEMORY) if !self.retired.borrow().is_empty() => {
+                // SAFETY: the events are alive.
+                let wait = |(_, after): &(_, Event)| unsafe { cu!(cuEventSynchronize(after.0)) };
+                self.retired.borrow().iter().try_for_each(wait)?;
+                self.reap();
+                allocate()
             }
+            outcome => outcome,
         }
     }
 
@@ -350,8 +343,8 @@ impl Card {
         // SAFETY: the memory has no owner, and the work that used it is done.
         self.retired.borrow_mut().retain(|(leftover, after)| unsafe {
             let freed = cu!(cuEventQuery(after.0)).and_then(|()| match *leftover {
-                Leftover::Memory(Space::Own, address) => cu!(cuMemFree_v2(address)),
                 Leftover::Memory(Space::Staging, address) => cu!(cuMemFreeHost(address as _)),
+                Leftover::Memory(_, address) => cu!(cuMemFree_v2(address)),
                 Leftover::Import(address) => cu!(cuIpcCloseMemHandle(address)),
                 Leftover::Registration(address, _) => cu!(cuMemHostUnregister(address as _)),
             });
@@ -361,7 +354,7 @@ impl Card {
 }
 
 /// Zeroed host memory that every GPU reaches at the same address.
-fn pinned(bytes: usize) -> Outcome<u64> {
+pub(super) fn pinned(bytes: usize) -> Outcome<u64> {
     let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
     // SAFETY: the allocation has this size.
     unsafe {

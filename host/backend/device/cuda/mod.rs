@@ -5,6 +5,7 @@ mod card;
 mod compiled;
 mod driver;
 mod foreign;
+mod pool;
 mod queue;
 mod shard;
 #[cfg(all(test, feature = "cli"))]

@@ -15,6 +15,7 @@ use super::batch::{Action, Batch, Lane, Submission};
 use super::card::{Card, Function, Leftover};
 use super::driver::{Current, Event, Failure, Graph, NOT_READY, Outcome, Replay, Stream};
 use super::driver::{cu, get, sys};
+use super::pool::Pool;
 use crate::backend::device::{Mark, Queue};
 use crate::error::{Error, Result};
 
@@ -28,6 +29,8 @@ const MOST_MARKS: usize = 64;
 pub(super) struct Streams {
     /// One for each lane.
     pub cards: Vec<Rc<Card>>,
+    /// That of each lane's card, if it can have one.
+    pub pools: Vec<Option<Rc<Pool>>>,
     lanes: Vec<Lane>,
     pub waiting: RefCell<Batch>,
     /// The events of the stamps among the waiting work.
@@ -57,7 +60,17 @@ impl Streams {
             lanes.push(Lane { context, stream: stream.0, arrived: arrived.0, overlaps });
             handles.push((stream, arrived));
         }
+        let mut pools: Vec<Option<Rc<Pool>>> = Vec::new();
+        for card in &cards {
+            let peers = cards.iter().filter(|peer| peer.peers.borrow().contains(&card.name));
+            let earlier = cards.iter().zip(&pools).find(|(other, _)| Rc::ptr_eq(other, card));
+            pools.push(match earlier {
+                Some((_, pool)) => pool.clone(),
+                None => Pool::new(card, peers.map(|peer| &**peer)).ok().map(Rc::new),
+            });
+        }
         Ok(Self {
+            pools,
             backwards: vec![Cell::new(false); cards.len()],
             cards,
             lanes,

@@ -5,10 +5,11 @@ use std::ffi::c_void;
 use std::rc::Rc;
 
 use super::batch::{self, Action};
-use super::card::{Card, Function, Leftover};
+use super::card::{Card, Function, Leftover, pinned};
 use super::compiled::{Compiled, raw_shape};
 use super::driver::{Event, Outcome, cu, get, sys};
 use super::foreign::is_known_to_the_driver;
+use super::pool::Pool;
 use super::queue::Streams;
 use crate::backend::device::{Device, Foreign, Gate, Gpu, Identity, Launch, Queue};
 use crate::backend::device::{Routine, Shape, Space, Span, Stamp};
@@ -46,6 +47,11 @@ impl Shard {
         &self.streams.cards[self.lane]
     }
 
+    /// A pool's memory has no handle for IPC, and not every MPI can send it.
+    fn pool_for(&self, space: Space) -> Option<&Pool> {
+        self.streams.pools[self.lane].as_deref().filter(|_| space == Space::Own)
+    }
+
     /// Calls the driver in this GPU's context.
     fn in_context<R>(&self, call: impl FnOnce() -> Outcome<R>) -> Result<R> {
         let _current = self.card().enter();
@@ -76,8 +82,13 @@ impl Device for Shard {
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<u64> {
         self.streams.in_order(self.lane, |stream| {
-            let address = self.card().allocate(space, bytes)?;
-            if space == Space::Own {
+            let address = self.card().with_room(|| match (space, self.pool_for(space)) {
+                (_, Some(pool)) => pool.take(bytes, stream),
+                (Space::Staging, _) => pinned(bytes),
+                // SAFETY: the call only writes its result.
+                _ => unsafe { get!(cuMemAlloc_v2(bytes)) },
+            })?;
+            if space != Space::Staging {
                 // SAFETY: the allocation has this size.
                 unsafe { cu!(cuMemsetD8Async(address, 0, bytes, stream))? };
             }
@@ -86,7 +97,13 @@ impl Device for Shard {
     }
 
     unsafe fn free(&self, space: Space, address: u64, _: usize) {
-        self.streams.retire(self.lane, Leftover::Memory(space, address));
+        if self.pool_for(space).is_none() {
+            return self.streams.retire(self.lane, Leftover::Memory(space, address));
+        }
+        // SAFETY: the caller's promise. A failure has killed the context, and shows again.
+        let _ = self
+            .streams
+            .in_order(self.lane, |stream| unsafe { cu!(cuMemFreeAsync(address, stream)) });
     }
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {

@@ -23,6 +23,8 @@ thread_local! {
     static TARGET: Cell<Target> = const { Cell::new(Target::Hopper) };
     static SHARDS: Cell<usize> = const { Cell::new(1) };
     static CHAIN: Cell<usize> = const { Cell::new(1) };
+    /// Every word that the host reads. This one says "none" in a search for a point.
+    static ANSWER: Cell<i64> = const { Cell::new(i64::MAX) };
 }
 
 struct Dry {
@@ -66,9 +68,8 @@ impl Device for Dry {
         Ok(())
     }
 
-    /// Gives the value that says "none" in a search for a point that is not finite.
     unsafe fn download(&self, _: u64, bytes: &mut [u8]) -> Result<()> {
-        bytes.as_chunks_mut().0.fill(i64::MAX.to_ne_bytes());
+        bytes.as_chunks_mut().0.fill(ANSWER.get().to_ne_bytes());
         Ok(())
     }
 
@@ -181,6 +182,7 @@ fn products_of_matrices_assemble_without_spills() {
     assemble(5, |world| {
         let identity = crate::Entries::rows(|i, add| add(i, 1.0_f64));
         let a = Matrix::new(&world.layout(100)?, identity)?;
+        ANSWER.set(0);
         a.times(&a).map(drop)
     });
 }
