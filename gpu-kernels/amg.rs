@@ -1,5 +1,7 @@
 //! Smoothed aggregation: strength, aggregates, and the pieces of a prolongator.
 
+use core::hint::select_unpredictable;
+
 use kernweave_device::{Float, Index, Linked, LinksMut, Min, Row, Sum, helper, kernel};
 
 /// The aggregate of a point that has none.
@@ -64,57 +66,58 @@ pub fn noise<T: Float>(at: Index, inverse_norm: &T, seed: u32) -> T {
         * Float::sqrt(Float::abs(*inverse_norm))
 }
 
-/// How a row couples to others: by its entries whose sign is not that of the diagonal one.
-struct Coupling<T> {
+/// A row couples to others by its entries whose sign is not that of the diagonal one. This gives the
+/// strongest of them, or 0 if the row needs only smoothing, and what is left of the diagonal entry
+/// beyond all others.
+#[kernel]
+pub fn couple<T: Float>(at: Index, columns: Linked<u32>, values: Linked<T>) -> (T, T) {
+    let [mut pivot, mut lowest, mut highest, mut sum, mut size] = [T::ZERO; 5];
+    for k in 0..values.len() {
+        let (value, is_own) = (values.at(k), i64::from(columns.at(k)) == at.get());
+        let other = select_unpredictable(is_own, T::ZERO, value);
+        pivot += value - other;
+        lowest = if other < lowest { other } else { lowest };
+        highest = if other > highest { other } else { highest };
+        sum += value;
+        size += Float::abs(other);
+    }
+    let (strongest, excess) = if pivot < T::ZERO { (highest, -sum) } else { (lowest, sum) };
+    let is_coupled = size >= T::of(DOMINATED) * Float::abs(pivot);
+    (if is_coupled { strongest } else { T::ZERO }, excess.max(T::ZERO))
+}
+
+/// Tells the strong entries of a row. The diagonal one has the wrong sign to be one.
+#[derive(Clone, Copy)]
+struct Strength<T> {
     sign: T,
-    /// The least weight that is strong.
     least: T,
-    /// What is left of the diagonal entry beyond all others.
-    excess: T,
 }
 
 #[helper]
-impl<T: Float> Coupling<T> {
-    fn of(at: Index, columns: Linked<u32>, values: Linked<T>, threshold: T) -> Self {
-        let (mut pivot, mut lowest, mut highest, mut sum, mut size) =
-            (T::ZERO, T::ZERO, T::ZERO, T::ZERO, T::ZERO);
-        for k in 0..values.len() {
-            let value = values.at(k);
-            sum += value;
-            if i64::from(columns.at(k)) == at.get() {
-                pivot = value;
-            } else {
-                (lowest, highest) = (lowest.min(value), highest.max(value));
-                size += Float::abs(value);
-            }
-        }
-        let (sign, most) = if pivot < T::ZERO { (-T::ONE, highest) } else { (T::ONE, -lowest) };
-        let is_coupled = most > T::ZERO && size >= T::of(DOMINATED) * Float::abs(pivot);
-        let least = if is_coupled { (threshold * most).max(T::MIN_POSITIVE) } else { T::MAX };
-        Self { sign, least, excess: (sign * sum).max(T::ZERO) }
+impl<T: Float> Strength<T> {
+    fn of(strongest: T, threshold: T) -> Self {
+        let sign = if strongest == T::ZERO { strongest } else { strongest / Float::abs(strongest) };
+        Self { sign, least: (threshold * Float::abs(strongest)).max(T::MIN_POSITIVE) }
     }
 
-    /// That of an entry off the diagonal if it is strong, and else 0.
-    fn weight(&self, value: T) -> T {
-        if -self.sign * value >= self.least { -self.sign * value } else { T::ZERO }
+    fn holds(self, value: T) -> bool {
+        self.sign * value >= self.least
     }
 }
 
 /// The strong entries and the diagonal, and the diagonal entry once the others are added to it.
 #[kernel]
 pub fn count_strong<T: Float>(
-    at: Index,
-    columns: Linked<u32>,
     values: Linked<T>,
+    strongest: &T,
     threshold: T,
+    excess: &T,
 ) -> (u32, T) {
-    let coupling = Coupling::of(at, columns, values, threshold);
-    let (mut count, mut pivot) = (0, coupling.excess);
+    let (strength, mut count, mut pivot) = (Strength::of(*strongest, threshold), 1, *excess);
     for k in 0..values.len() {
-        let is_own = i64::from(columns.at(k)) == at.get();
-        let weight = if is_own { T::ZERO } else { coupling.weight(values.at(k)) };
-        count += u32::from(is_own || weight > T::ZERO);
-        pivot += weight;
+        let is_strong = strength.holds(values.at(k));
+        count += u32::from(is_strong);
+        pivot += T::of(f64::from(u32::from(is_strong))) * Float::abs(values.at(k));
     }
     (count, pivot)
 }
@@ -125,22 +128,30 @@ pub fn list_strong<T: Float>(
     at: Index,
     columns: Linked<u32>,
     values: Linked<T>,
+    strongest: &T,
     threshold: T,
     omega: T,
     pivot: &T,
     mut new_columns: LinksMut<u32>,
     mut new_values: LinksMut<T>,
 ) {
-    let (coupling, mut place) = (Coupling::of(at, columns, values, threshold), 0);
+    let (strength, own) = (Strength::of(*strongest, threshold), at.get() as u32);
+    let factor = if *strongest == T::ZERO { T::ZERO } else { omega / *pivot };
+    let (mut place, mut diagonal) = (0, 0);
     for k in 0..values.len() {
-        let (column, weight) = (columns.at(k), coupling.weight(values.at(k)));
-        let is_own = i64::from(column) == at.get();
-        if is_own || weight > T::ZERO {
-            new_columns.set(place, column);
-            new_values.set(place, if is_own { T::ONE - omega } else { omega * (weight / *pivot) });
-            place += 1;
+        let (column, value) = (columns.at(k), values.at(k));
+        // Those after the diagonal leave room for it, which a row of zeros may not have stored.
+        let (is_strong, to) = (strength.holds(value), place + usize::from(column >= own));
+        // For a CPU it is cheaper to write a weak entry, and overwrite it, than to branch.
+        if if cfg!(target_arch = "nvptx64") { is_strong } else { to < new_values.len() } {
+            new_columns.set(to, column);
+            new_values.set(to, factor * Float::abs(value));
         }
+        place += usize::from(is_strong);
+        diagonal += usize::from(is_strong & (column < own));
     }
+    new_columns.set(diagonal, own);
+    new_values.set(diagonal, T::ONE - omega);
 }
 
 /// Turns that row into one of I − ω F D⁻¹.
@@ -171,8 +182,7 @@ pub fn smooth_row<T: Float>(
 /// The sign of the diagonal entry, or 0 if the row has no other.
 #[kernel]
 pub fn sign_if_coupled<T: Float>(at: Index, columns: Linked<u32>, values: Linked<T>) -> T {
-    let coupling = Coupling::of(at, columns, values, T::ZERO);
-    if coupling.least == T::MAX { T::ZERO } else { coupling.sign }
+    -Strength::of(couple(at, columns, values).0, T::ZERO).sign
 }
 
 /// Shrinks the entries that have the `sign` which the diagonal one should have, until they add up to
@@ -214,9 +224,21 @@ pub fn first_state(at: Index, links: Linked<u32>) -> u32 {
     if links.len() > 1 { hash(at.get(), 1).clamp(OUT + 1, ROOT - 1) } else { OUT }
 }
 
+#[helper]
+fn highest_state(states: Linked<u32>) -> u32 {
+    let mut highest = OUT;
+    for k in 0..states.len() {
+        highest = highest.max(states.at(k));
+    }
+    highest
+}
+
+/// Keeps the highest state within one link. Once that is a decided one, it stays.
 #[kernel]
-pub fn highest_state(states: Linked<u32>) -> u32 {
-    (0..states.len()).fold(OUT, |highest, k| highest.max(states.at(k)))
+pub fn spread_state(highest: &mut u32, states: Linked<u32>) {
+    if *highest != OUT && *highest != ROOT {
+        *highest = highest_state(states);
+    }
 }
 
 /// A point with the highest priority within two links becomes a root, and one that near to a root is

@@ -3,7 +3,7 @@
 use crate::api::maps::scan_by_shards;
 use crate::engine::store::Partition;
 use crate::gpu_kernels::amg::{
-    CountStrong, Decide, FirstState, HighestState, IsRoot, Join, ListStrong, NameRoot,
+    CountStrong, Couple, Decide, FirstState, IsRoot, Join, ListStrong, NameRoot, SpreadState,
 };
 use crate::numerics::sparse::compressed::{Compressed, Skeleton};
 use crate::{Field, Float, Layout, Result, launch, stop_if};
@@ -18,36 +18,41 @@ pub(super) struct Strong<T> {
     pub pivots: Field<T>,
 }
 
-impl<T: Float> Strong<T> {
+/// A matrix with what its rows' strength is measured by.
+pub(super) struct Couplings<'a, T> {
+    a: &'a Compressed<T>,
+    /// See [`Couple`].
+    strongest: Field<T>,
+    excess: Field<T>,
+}
+
+impl<'a, T: Float> Couplings<'a, T> {
+    #[track_caller]
+    pub fn of(a: &'a Compressed<T>) -> Result<Self> {
+        let (mut strongest, mut excess) = (a.skeleton.rows().zeros()?, a.skeleton.rows().zeros()?);
+        launch::<_, T>(Couple, (&mut strongest, &mut excess), (a.skeleton.indices(), a.entries()));
+        Ok(Self { a, strongest, excess })
+    }
+
     /// An entry is strong if it has this share of its row's strongest.
     #[track_caller]
-    pub fn of(a: &Compressed<T>, threshold: f64, omega: f64) -> Result<Self> {
-        let (rows, threshold) = (a.skeleton.rows(), T::of(threshold));
+    pub fn strong(&self, threshold: f64, omega: f64) -> Result<Strong<T>> {
+        let Self { a, strongest, excess } = self;
+        let (rows, [threshold, omega]) = (a.skeleton.rows(), [threshold, omega].map(T::of));
         let (mut counts, mut pivots, mut values) = (rows.zeros()?, rows.zeros()?, None);
-        launch::<_, T>(
-            CountStrong,
-            (&mut counts, &mut pivots),
-            (a.skeleton.indices(), a.entries(), threshold),
-        );
+        let inputs = (a.entries(), strongest, threshold, excess);
+        launch::<_, T>(CountStrong, (&mut counts, &mut pivots), inputs);
         let skeleton = Skeleton::new(&counts, rows, |fan, indices| {
             let (columns, values) =
                 (fan.on_links_mut(indices), fan.on_links_mut(values.insert(fan.links().zeros()?)));
-            let inputs = (
-                a.skeleton.indices(),
-                a.entries(),
-                threshold,
-                T::of(omega),
-                &pivots,
-                columns,
-                values,
-            );
+            let (old_columns, old_values) = (a.skeleton.indices(), a.entries());
+            let inputs =
+                (old_columns, old_values, strongest, threshold, omega, &pivots, columns, values);
             launch::<_, T>(ListStrong, (), inputs);
             Ok(())
         })?;
-        Ok(Self {
-            step: Compressed { skeleton, values: values.expect("they came with the columns") },
-            pivots,
-        })
+        let values = values.expect("they came with the columns");
+        Ok(Strong { step: Compressed { skeleton, values }, pivots })
     }
 }
 
@@ -60,15 +65,16 @@ pub(super) struct Aggregates {
 
 impl Aggregates {
     #[track_caller]
-    pub fn of<T: Float>(a: &Compressed<T>, threshold: f64) -> Result<Self> {
-        let strong = Strong::of(a, threshold, 1.0)?.step;
+    pub fn of<T: Float>(couplings: &Couplings<T>, threshold: f64) -> Result<Self> {
+        let strong = couplings.strong(threshold, 1.0)?.step;
         let (nodes, links) = (strong.skeleton.rows(), strong.skeleton.to_map()?);
         let (world, mut states, mut highest) = (nodes.world(), nodes.zeros()?, nodes.zeros()?);
         launch(FirstState, &mut states, strong.skeleton.indices());
+        highest.fill(1);
         // Each round decides at least the highest priority, and about half of the others.
         world.replay(u64::MAX, (&mut states, &mut highest), |(states, highest)| {
             let mut undecided = world.scalar(0);
-            launch(HighestState, &mut *highest, links.of(states));
+            launch(SpreadState, (), (&mut *highest, links.of(states)));
             launch(Decide, &mut undecided, (states, links.of(highest)));
             stop_if(!undecided.greater(0), 1);
         })?;

@@ -3,7 +3,7 @@
 use core::hint::select_unpredictable;
 use core::mem::MaybeUninit;
 
-use super::{Format, Gather, MAX_BANDS, Row, is_padding};
+use super::{Format, Gather, LONG_ROW, MAX_BANDS, Row, SLICE, is_padding, masked_product};
 use crate::Float;
 use crate::abi::{Arg, Words, prefetch};
 
@@ -32,7 +32,11 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
         let (mut a, x) = (Row::<T>::hold(&mut words), Gather::<T>::hold(&mut words));
         let mut y = core::slice::from_raw_parts_mut(words.word() as *mut T, count);
         if a.format != Format::Banded as u64 {
-            return (0..count).for_each(|i| y[i] = Row::value(&mut a, i).dot(x));
+            // Two copies of the loops, so that one has no test for ghosts.
+            return match x.has_ghosts {
+                true => dot_listed(y, a, Gather { has_ghosts: true, ..x }),
+                false => dot_listed(y, a, Gather { has_ghosts: false, ..x }),
+            };
         }
         let mut bands = [MaybeUninit::uninit(); MAX_BANDS];
         while !y.is_empty() {
@@ -59,6 +63,40 @@ pub unsafe fn dot_rows<T: Float>(mut words: Words, count: usize) {
             }
             (a.row, y) = (a.row + run as u32, rest);
         }
+    }
+}
+
+/// For the formats that store their columns. `y` has a value for this row and for later ones.
+#[inline(always)]
+fn dot_listed<T: Float>(mut y: &mut [T], mut a: Row<T>, x: Gather<T>) {
+    while !y.is_empty() {
+        let (row, mut done) = (a.row as usize, 1);
+        if a.format == Format::Csr as u64 {
+            let (start, end) = a.span(row);
+            let mut sum = T::ZERO;
+            if end - start > LONG_ROW {
+                sum = a.long_dot(start, end, x);
+            } else {
+                for entry in start..end {
+                    let (column, value) = a.entry(entry);
+                    sum += value * x.at(column);
+                }
+            }
+            y[0] = sum;
+        } else if row.is_multiple_of(SLICE) && y.len() >= SLICE {
+            let ((start, end), mut sums) = (a.span(row / SLICE), [T::ZERO; SLICE]);
+            for first in (start..end).map(|step| step * SLICE) {
+                for (entry, sum) in (first..).zip(&mut sums) {
+                    let (column, value) = a.entry(entry);
+                    *sum += masked_product(value, x.at(column));
+                }
+            }
+            y[..SLICE].copy_from_slice(&sums);
+            done = SLICE;
+        } else {
+            y[0] = Row { format: Format::Sell as u64, ..a }.dot(x);
+        }
+        (a.row, y) = (a.row + done as u32, &mut y[done..]);
     }
 }
 

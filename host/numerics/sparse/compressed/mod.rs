@@ -28,6 +28,8 @@ pub(crate) struct Skeleton {
     /// For each entry, its column.
     indices: Field<u32>,
     pub columns: Layout,
+    /// The columns come in runs of this many, which start at its multiples.
+    run: u32,
     ghosts: OnceCell<Ghosts>,
 }
 
@@ -44,13 +46,15 @@ impl Skeleton {
         columns: &Layout,
         list: impl FnOnce(&Map, &mut Field<u32>) -> Result<()>,
     ) -> Result<Rc<Self>> {
-        Self::with_starts(counts, columns, |fan, _, indices| list(fan, indices))
+        Self::with_starts(counts, columns, 1, |fan, _, indices| list(fan, indices))
     }
 
+    /// The same for columns that come in runs, where `list` gets the starts too.
     #[track_caller]
-    fn with_starts(
+    pub fn with_starts(
         counts: &Field<u32>,
         columns: &Layout,
+        run: u32,
         list: impl FnOnce(&Map, &Field<u32>, &mut Field<u32>) -> Result<()>,
     ) -> Result<Rc<Self>> {
         let most = counts.layout().points().max(columns.points());
@@ -68,6 +72,7 @@ impl Skeleton {
             starts,
             indices,
             columns: columns.clone(),
+            run,
             ghosts: OnceCell::new(),
         }))
     }

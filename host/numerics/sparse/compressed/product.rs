@@ -22,9 +22,39 @@ pub(crate) struct Multiplication {
     left: Rc<Skeleton>,
     right: Rc<Skeleton>,
     fetched: Fetched,
-    /// A point for each lane of each row's team.
+    for_columns: Workers,
+    for_values: Workers,
+}
+
+/// One for each row.
+struct Workers {
+    /// A point for each of their lanes.
     lanes: Part,
     shares: PerShard<Share>,
+}
+
+impl Workers {
+    /// A GPU has a lane for every `step` entries in a mean row of the `right`.
+    fn new(left: &Skeleton, right: &Skeleton, step: u32) -> Self {
+        let (rows, runtime) = (&left.rows().partition, &left.rows().runtime);
+        let mean = right.entries().div_ceil(right.rows().points().max(1) as u64 * u64::from(step));
+        let lane_bits = |shard: usize| {
+            let rows = rows.box_of(shard).points();
+            let wanted =
+                if rows < FEW_ROWS { 5 } else { mean.next_power_of_two().ilog2().clamp(2, 5) };
+            let fitting = (0..=wanted).rfind(|bits| rows << bits < MOST_POINTS).unwrap_or(0);
+            if runtime.machine().shards[shard].is_gpu() { fitting } else { 0 }
+        };
+        let lanes = rows.points().enumerate().map(|(shard, rows)| rows << lane_bits(shard));
+        let lanes = Layout::new(runtime, Partition::of_counts(lanes));
+        let shares = lanes.per_shard(|part| Share {
+            first_point: part.ranges()[0].start as u32,
+            lane_bits: lane_bits(part.shard()),
+            first_row: right.rows().partition.range_of(part.shard()).start as u32,
+            run: right.run,
+        });
+        Self { lanes: lanes.whole(), shares }
+    }
 }
 
 /// The rows of the right factor for the ghosts of the left.
@@ -71,24 +101,9 @@ impl Multiplication {
     /// The columns of the left are the rows of the right.
     #[track_caller]
     pub fn new(left: &Rc<Skeleton>, right: &Rc<Skeleton>) -> Result<Self> {
-        let (rows, runtime) = (&left.rows().partition, &left.rows().runtime);
-        let mean = right.entries().div_ceil(right.rows().points().max(1) as u64);
-        let lane_bits = |shard: usize| {
-            let rows = rows.box_of(shard).points();
-            let wanted =
-                if rows < FEW_ROWS { 5 } else { mean.next_power_of_two().ilog2().clamp(2, 5) };
-            let fitting = (0..=wanted).rfind(|bits| rows << bits < MOST_POINTS).unwrap_or(0);
-            if runtime.machine().shards[shard].is_gpu() { fitting } else { 0 }
-        };
-        let lanes = rows.points().enumerate().map(|(shard, rows)| rows << lane_bits(shard));
-        let lanes = Layout::new(runtime, Partition::of_counts(lanes));
-        let shares = lanes.per_shard(|part| Share {
-            first_point: part.ranges()[0].start as u64,
-            lane_bits: lane_bits(part.shard()),
-            first_row: right.rows().partition.range_of(part.shard()).start as u32,
-        });
-        let (fetched, lanes) = (Fetched::new(left, right)?, lanes.whole());
-        Ok(Self { left: left.clone(), right: right.clone(), fetched, lanes, shares })
+        let [for_columns, for_values] = [right.run, 1].map(|step| Workers::new(left, right, step));
+        let fetched = Fetched::new(left, right)?;
+        Ok(Self { left: left.clone(), right: right.clone(), fetched, for_columns, for_values })
     }
 
     /// The arguments with which all kernels begin.
@@ -115,11 +130,10 @@ impl Multiplication {
             return Ok(true);
         }
         let [_, _, ghosts, starts, columns, fetched_starts, fetched_columns] = self.patterns()?;
-        let first_row = self.right.rows().per_shard(|part| part.ranges()[0].start as u32);
         let mut work = self.left.rows().world().scalar(0);
         let inputs = (
             &self.left.indices,
-            &first_row,
+            &self.for_columns.shares,
             ghosts,
             starts,
             columns,
@@ -134,6 +148,7 @@ impl Multiplication {
     #[track_caller]
     pub fn skeleton(&self) -> Result<Rc<Skeleton>> {
         let (rows, [a, b, c, d, e, f, g]) = (self.left.rows(), self.patterns()?);
+        let Workers { lanes, shares } = &self.for_columns;
         let (mut counts, mut needs, mut overflows) =
             (rows.zeros()?, rows.zeros()?, rows.world().scalar(0));
         let nothing =
@@ -142,20 +157,19 @@ impl Multiplication {
         loop {
             let (tables, results) = (WholeMut(&mut room), [&mut counts, &mut needs].map(WholeMut));
             let [counts, needs_now] = results;
-            let inputs =
-                (&self.shares, a, b, c, d, e, f, g, Whole(&rooms), tables, counts, needs_now);
-            self.lanes.launch(CountColumns, &mut overflows, inputs);
+            let inputs = (shares, a, b, c, d, e, f, g, Whole(&rooms), tables, counts, needs_now);
+            lanes.launch(CountColumns, &mut overflows, inputs);
             if overflows.get()? == 0 {
                 break;
             }
             let (fan, starts) = Map::with_counts_and_starts(&needs)?;
             (rooms, room) = (starts, fan.links().zeros()?.named("the tables of a product"));
         }
-        Skeleton::with_starts(&counts, &self.right.columns, |_, starts, indices| {
+        Skeleton::with_starts(&counts, &self.right.columns, self.right.run, |_, starts, indices| {
             let (rooms, room) = (Whole(&rooms), WholeMut(&mut room));
             let inputs =
-                (&self.shares, a, b, c, d, e, f, g, rooms, room, Whole(starts), WholeMut(indices));
-            self.lanes.launch(ListColumns, (), inputs);
+                (shares, a, b, c, d, e, f, g, rooms, room, Whole(starts), WholeMut(indices));
+            lanes.launch(ListColumns, (), inputs);
             Ok(())
         })
     }
@@ -174,10 +188,9 @@ impl Multiplication {
         let ([a, b, c, d, e, f, g], [left, right, fetched]) =
             (self.patterns()?, [left, right, &fetched].map(Whole));
         let [starts, columns] = [&product.skeleton.starts, &product.skeleton.indices].map(Whole);
-        let values = WholeMut(&mut product.values);
-        let inputs =
-            (&self.shares, a, b, c, d, e, f, g, left, right, fetched, starts, columns, values);
-        self.lanes.launch::<_, T>(MultiplyRows, (), inputs);
+        let (Workers { lanes, shares }, values) = (&self.for_values, WholeMut(&mut product.values));
+        let inputs = (shares, a, b, c, d, e, f, g, left, right, fetched, starts, columns, values);
+        lanes.launch::<_, T>(MultiplyRows, (), inputs);
         Ok(())
     }
 
