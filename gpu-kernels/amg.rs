@@ -69,8 +69,8 @@ pub fn noise<T: Float>(at: Index, inverse_norm: &T, seed: u32) -> T {
 /// A row couples to others by its entries whose sign is not that of the diagonal one. This gives the
 /// strongest of them, or 0 if the row needs only smoothing, and what is left of the diagonal entry
 /// beyond all others.
-#[kernel]
-pub fn couple<T: Float>(at: Index, columns: Linked<u32>, values: Linked<T>) -> (T, T) {
+#[helper]
+fn couple<T: Float>(at: Index, columns: Linked<u32>, values: Linked<T>) -> (T, T) {
     let [mut pivot, mut lowest, mut highest, mut sum, mut size] = [T::ZERO; 5];
     for k in 0..values.len() {
         let (value, is_own) = (values.at(k), i64::from(columns.at(k)) == at.get());
@@ -105,24 +105,27 @@ impl<T: Float> Strength<T> {
     }
 }
 
-/// The strong entries and the diagonal, and the diagonal entry once the others are added to it.
+/// The strongest entry, the count of the strong ones and the diagonal, and the diagonal entry once the
+/// others are added to it.
 #[kernel]
 pub fn count_strong<T: Float>(
+    at: Index,
+    columns: Linked<u32>,
     values: Linked<T>,
-    strongest: &T,
     threshold: T,
-    excess: &T,
-) -> (u32, T) {
-    let (strength, mut count, mut pivot) = (Strength::of(*strongest, threshold), 1, *excess);
+) -> (T, u32, T) {
+    let (strongest, mut pivot) = couple(at, columns, values);
+    let (strength, mut count) = (Strength::of(strongest, threshold), 1);
     for k in 0..values.len() {
         let is_strong = strength.holds(values.at(k));
         count += u32::from(is_strong);
         pivot += T::of(f64::from(u32::from(is_strong))) * Float::abs(values.at(k));
     }
-    (count, pivot)
+    (strongest, count, pivot)
 }
 
-/// A row of I − ω D⁻¹ F, where F has the strong entries alone and D the `pivot`s.
+/// A row of I − ω D⁻¹ F, where F has the strong entries alone and D the `pivot`s. An entry
+/// below the `tie_threshold` ties the row to itself.
 #[kernel]
 pub fn list_strong<T: Float>(
     at: Index,
@@ -130,12 +133,15 @@ pub fn list_strong<T: Float>(
     values: Linked<T>,
     strongest: &T,
     threshold: T,
+    tie_threshold: T,
     omega: T,
     pivot: &T,
     mut new_columns: LinksMut<u32>,
     mut new_values: LinksMut<T>,
+    mut ties: LinksMut<u32>,
 ) {
     let (strength, own) = (Strength::of(*strongest, threshold), at.get() as u32);
+    let tie = Strength::of(*strongest, tie_threshold);
     let factor = if *strongest == T::ZERO { T::ZERO } else { omega / *pivot };
     let (mut place, mut diagonal) = (0, 0);
     for k in 0..values.len() {
@@ -146,11 +152,13 @@ pub fn list_strong<T: Float>(
         if if cfg!(target_arch = "nvptx64") { is_strong } else { to < new_values.len() } {
             new_columns.set(to, column);
             new_values.set(to, factor * Float::abs(value));
+            ties.set(to, select_unpredictable(tie.holds(value), column, own));
         }
         place += usize::from(is_strong);
         diagonal += usize::from(is_strong & (column < own));
     }
     new_columns.set(diagonal, own);
+    ties.set(diagonal, own);
     new_values.set(diagonal, T::ONE - omega);
 }
 

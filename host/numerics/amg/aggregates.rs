@@ -3,7 +3,7 @@
 use crate::api::maps::scan_by_shards;
 use crate::engine::store::Partition;
 use crate::gpu_kernels::amg::{
-    CountStrong, Couple, Decide, FirstState, IsRoot, Join, ListStrong, NameRoot, SpreadState,
+    CountStrong, Decide, FirstState, IsRoot, Join, ListStrong, NameRoot, SpreadState,
 };
 use crate::numerics::sparse::compressed::{Compressed, Skeleton};
 use crate::{Field, Float, Layout, Result, launch, stop_if};
@@ -16,43 +16,39 @@ const LEAST_POINTS: u64 = 1 << 14;
 pub(super) struct Strong<T> {
     pub step: Compressed<T>,
     pub pivots: Field<T>,
+    /// For each entry of the step, its column if it joins aggregates, and else its row.
+    ties: Field<u32>,
 }
 
-/// A matrix with what its rows' strength is measured by.
-pub(super) struct Couplings<'a, T> {
-    a: &'a Compressed<T>,
-    /// See [`Couple`].
-    strongest: Field<T>,
-    excess: Field<T>,
-}
-
-impl<'a, T: Float> Couplings<'a, T> {
+impl<T: Float> Strong<T> {
+    /// An entry is strong if it has the first share of its row's strongest, and joins aggregates with the
+    /// second, which is no less.
     #[track_caller]
-    pub fn of(a: &'a Compressed<T>) -> Result<Self> {
-        let (mut strongest, mut excess) = (a.skeleton.rows().zeros()?, a.skeleton.rows().zeros()?);
-        launch::<_, T>(Couple, (&mut strongest, &mut excess), (a.skeleton.indices(), a.entries()));
-        Ok(Self { a, strongest, excess })
-    }
-
-    /// An entry is strong if it has this share of its row's strongest.
-    #[track_caller]
-    pub fn strong(&self, threshold: f64, omega: f64) -> Result<Strong<T>> {
-        let Self { a, strongest, excess } = self;
-        let (rows, [threshold, omega]) = (a.skeleton.rows(), [threshold, omega].map(T::of));
-        let (mut counts, mut pivots, mut values) = (rows.zeros()?, rows.zeros()?, None);
-        let inputs = (a.entries(), strongest, threshold, excess);
-        launch::<_, T>(CountStrong, (&mut counts, &mut pivots), inputs);
+    pub fn of(a: &Compressed<T>, thresholds: [f64; 2], omega: f64) -> Result<Self> {
+        let (rows, thresholds) = (a.skeleton.rows(), thresholds.map(T::of));
+        let (mut strongest, mut counts, mut pivots) = (rows.zeros()?, rows.zeros()?, rows.zeros()?);
+        let inputs = (a.skeleton.indices(), a.entries(), thresholds[0]);
+        launch::<_, T>(CountStrong, (&mut strongest, &mut counts, &mut pivots), inputs);
+        let mut entries = None;
         let skeleton = Skeleton::new(&counts, rows, |fan, indices| {
-            let (columns, values) =
-                (fan.on_links_mut(indices), fan.on_links_mut(values.insert(fan.links().zeros()?)));
-            let (old_columns, old_values) = (a.skeleton.indices(), a.entries());
-            let inputs =
-                (old_columns, old_values, strongest, threshold, omega, &pivots, columns, values);
+            let (values, ties) = entries.insert((fan.links().zeros()?, fan.links().zeros()?));
+            let inputs = (
+                a.skeleton.indices(),
+                a.entries(),
+                &strongest,
+                thresholds[0],
+                thresholds[1],
+                T::of(omega),
+                &pivots,
+                fan.on_links_mut(indices),
+                fan.on_links_mut(values),
+                fan.on_links_mut(ties),
+            );
             launch::<_, T>(ListStrong, (), inputs);
             Ok(())
         })?;
-        let values = values.expect("they came with the columns");
-        Ok(Strong { step: Compressed { skeleton, values }, pivots })
+        let (values, ties) = entries.expect("they came with the columns");
+        Ok(Self { step: Compressed { skeleton, values }, pivots, ties })
     }
 }
 
@@ -65,9 +61,8 @@ pub(super) struct Aggregates {
 
 impl Aggregates {
     #[track_caller]
-    pub fn of<T: Float>(couplings: &Couplings<T>, threshold: f64) -> Result<Self> {
-        let strong = couplings.strong(threshold, 1.0)?.step;
-        let (nodes, links) = (strong.skeleton.rows(), strong.skeleton.to_map()?);
+    pub fn of<T: Float>(Strong { step: strong, ties, .. }: &Strong<T>) -> Result<Self> {
+        let (nodes, links) = (strong.skeleton.rows(), strong.skeleton.to_map_of(ties)?);
         let (world, mut states, mut highest) = (nodes.world(), nodes.zeros()?, nodes.zeros()?);
         launch(FirstState, &mut states, strong.skeleton.indices());
         highest.fill(1);

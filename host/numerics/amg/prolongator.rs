@@ -1,6 +1,6 @@
 //! The interpolation from aggregates, before and after a step of smoothing.
 
-use super::aggregates::{Aggregates, Couplings, Strong};
+use super::aggregates::{Aggregates, Strong};
 use super::level::Level;
 use super::modes::Modes;
 use crate::engine::store::Partition;
@@ -55,11 +55,11 @@ impl<T: Float> Tentative<T> {
     #[track_caller]
     pub fn of_constants(a: &Compressed<T>, depth: usize, is_symmetric: bool) -> Result<Self> {
         let threshold = THRESHOLDS[depth.min(1)];
-        let couplings = Couplings::of(a)?;
-        let Aggregates { layout, of_nodes } = Aggregates::of(&couplings, threshold)?;
         // The strong part is dominated by its diagonal, so its radius is at most 2.
-        let Strong { step, pivots } =
-            couplings.strong(FOR_SMOOTHING * threshold, damping(is_symmetric) / 2.0)?;
+        let strong =
+            Strong::of(a, [FOR_SMOOTHING * threshold, threshold], damping(is_symmetric) / 2.0)?;
+        let Aggregates { layout, of_nodes } = Aggregates::of(&strong)?;
+        let Strong { step, pivots, .. } = strong;
         let interpolation = Compressed::ones(membership(&of_nodes, 1, &layout)?)?;
         Ok(Self { interpolation, step, pivots: Some(pivots), coarse_modes: None })
     }
@@ -72,7 +72,8 @@ impl<T: Float> Tentative<T> {
         is_symmetric: bool,
     ) -> Result<Self> {
         let (rows, count) = (a.skeleton.rows(), modes.count);
-        let aggregates = Aggregates::of(&Couplings::of(&between_nodes(a, modes)?)?, THRESHOLDS[2])?;
+        let aggregates =
+            Aggregates::of(&Strong::of(&between_nodes(a, modes)?, [THRESHOLDS[2]; 2], 1.0)?)?;
         let mut of_rows = rows.zeros()?;
         launch(FollowNumber, &mut of_rows, modes.nodes.to_map()?.of(&aggregates.of_nodes));
 

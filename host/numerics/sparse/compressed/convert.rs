@@ -106,7 +106,7 @@ impl<T: Float> Compressed<T> {
             &[],
         )?;
 
-        let (numbers, parts) = (self.skeleton.numbered()?, &structure.store.parts);
+        let (numbers, parts) = (self.skeleton.numbered(indices)?, &structure.store.parts);
         let arrays = |array: fn(&MapPart) -> u64| parts.iter().map(array);
         if structure.format == Format::Csr {
             launch::<_, T>(AsStored, &mut values, &self.values);

@@ -75,22 +75,29 @@ impl Skeleton {
         Ok(self.ghosts.get_or_init(|| Ghosts { list, own, numberings }))
     }
 
-    /// For each entry, the shard's number of its column.
+    /// For each entry, the shard's number of a column that it has, or owns.
     #[track_caller]
-    pub(super) fn numbered(&self) -> Result<Field<u32>> {
+    pub(super) fn numbered(&self, indices: &Field<u32>) -> Result<Field<u32>> {
         let (ghosts, mut numbers) = (self.ghosts()?, self.fan.links().zeros()?);
-        launch(
-            NumberColumn,
-            &mut numbers,
-            (&self.indices, &ranges(&self.columns), Whole(&ghosts.list)),
-        );
+        launch(NumberColumn, &mut numbers, (indices, &ranges(&self.columns), Whole(&ghosts.list)));
         Ok(numbers)
     }
 
     /// The map from each row to its columns.
     #[track_caller]
     pub fn to_map(&self) -> Result<Map> {
+        self.to_map_of(&self.indices)
+    }
+
+    /// The same with other `indices`, each of which is its entry's column or lies on its shard.
+    #[track_caller]
+    pub fn to_map_of(&self, indices: &Field<u32>) -> Result<Map> {
         let call = self.fan.call("a new map", Location::caller());
-        self.fan.numbered(call, &self.columns, self.ghosts()?.numberings.clone(), &self.numbered()?)
+        self.fan.numbered(
+            call,
+            &self.columns,
+            self.ghosts()?.numberings.clone(),
+            &self.numbered(indices)?,
+        )
     }
 }
