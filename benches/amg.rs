@@ -49,9 +49,8 @@ fn measure(name: &str) -> Result<serde_json::Value> {
         || coordinates.as_ref().map_or_else(|| Amg::new(&a), |xyz| Amg::with_coordinates(&a, xyz));
 
     // The first of each compiles the kernels, and fills the pool of memory.
-    let ((), first) = timed(&world, || make()?.update(&a))?;
+    let ((), first) = timed(&world, || make().map(drop))?;
     let (mut amg, setup) = timed(&world, make)?;
-    let ((), update) = timed(&world, || amg.update(&a))?;
     let method: Box<dyn Method<f64>> =
         if name.contains("transport") { Box::new(BiCgStab) } else { Box::new(Cg) };
     let mut x = a.layout().zeros()?;
@@ -60,13 +59,15 @@ fn measure(name: &str) -> Result<serde_json::Value> {
     solver.prepare(&mut x, &a, &b, Some(&amg))?;
     let ((), solve) = timed(&world, || solver.solve(&mut x, &a, &b, Some(&amg)))?;
     let peak: u64 = a.layout().shards().iter().map(|shard| shard.bytes).sum();
+    amg.update(&a)?;
+    let ((), update) = timed(&world, || amg.update(&a))?;
     Ok(json!({
         "system": name,
         "iterations": solver.report()?.iterations,
         "setup": setup,
         "solve": solve,
         "update": update,
-        "first setup and update": first,
+        "first setup": first,
         "complexity": amg.operator_complexity(),
         "memory over csr": peak as f64 / (12.0 * a.entries() as f64 + 4.0 * rows as f64),
         "digest": x.digest()?.to_string(),

@@ -44,18 +44,19 @@ pub fn inverse_norm<T: Float>(a: Row<T>) -> T {
     if pivot < T::ZERO { -inverse } else { inverse }
 }
 
-/// The first row that is not finite, that lacks a diagonal entry, with a negative one, and with a
-/// positive one.
+/// The first row that is not finite, that lacks a diagonal entry, and, among those that need more than
+/// smoothing, with a negative one and with a positive one.
 #[kernel]
 pub fn survey_diagonal<T: Float>(at: Index, a: Row<T>) -> (Min<u64>, Min<u64>, Min<u64>, Min<u64>) {
     let (pivot, size) = pivot_and_size(a);
     let first_if = |holds: bool| Min(if holds { at.get() as u64 } else { u64::MAX });
+    let is_coupled = size >= T::of(1.0 + DOMINATED) * Float::abs(pivot);
     let lacks = pivot == T::ZERO && size != T::ZERO;
     (
         first_if(!Float::is_finite(size)),
         first_if(lacks),
-        first_if(pivot < T::ZERO),
-        first_if(pivot > T::ZERO),
+        first_if(is_coupled && pivot < T::ZERO),
+        first_if(is_coupled && pivot > T::ZERO),
     )
 }
 
@@ -217,12 +218,12 @@ pub fn upwind<T: Float>(at: Index, columns: Linked<u32>, sign: &T, mut values: L
     }
 }
 
-/// Turns the sums of the squares in each block into a matrix whose strength is that of the blocks.
+/// Turns the norms of the blocks into a matrix whose strength is that of the blocks.
 #[kernel]
-pub fn norms_of_blocks<T: Float>(at: Index, columns: Linked<u32>, mut squares: LinksMut<T>) {
-    for k in 0..squares.len() {
-        let norm = Float::sqrt(squares.at(k));
-        squares.set(k, if i64::from(columns.at(k)) == at.get() { norm } else { -norm });
+pub fn sign_norms<T: Float>(at: Index, columns: Linked<u32>, mut norms: LinksMut<T>) {
+    for k in 0..norms.len() {
+        let norm = norms.at(k);
+        norms.set(k, if i64::from(columns.at(k)) == at.get() { norm } else { -norm });
     }
 }
 

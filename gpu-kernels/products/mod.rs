@@ -16,6 +16,11 @@ use thread::Thread as Worker;
 
 use super::compressed::{before, span};
 
+/// The sums that each lane of a GPU has room for on the chip.
+pub const SUMS: usize = 16;
+/// The run of columns that has code of its own: the rigid motions of a body.
+pub const WIDE_RUN: usize = 6;
+
 /// What differs between the shards.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -1,14 +1,15 @@
 //! The lanes of a GPU that work on one row of a product. They share out each row of the second matrix.
 
+use core::cell::Cell;
+
 use kernweave_device::raw::{atomic, shared_array, warp};
 use kernweave_device::{Float, Index};
 
-use super::{Factors, Stretch, before};
+use super::{Factors, SUMS, Stretch, WIDE_RUN, before};
 
 const THREADS: usize = 256;
-/// The columns, and the sums, that each lane brings to its team's table.
+/// The columns that each lane brings to its team's table.
 const KEYS: usize = 32;
-const SUMS: usize = 16;
 const EMPTY: u32 = u32::MAX;
 /// Marks a start among the rows from other shards.
 const FETCHED: u32 = 1 << 31;
@@ -75,9 +76,10 @@ impl<'a> Team<'a> {
         }
     }
 
-    /// Shows `visit` each entry of its row, with the second matrix's row for it.
+    /// Shows `visit` each entry of its row, with the second matrix's row for it. Now and then all lanes
+    /// ask whether that is `enough`, and must agree.
     #[inline(always)]
-    fn for_each(&self, mut visit: impl FnMut(usize, Stretch)) {
+    fn for_each(&self, enough: impl Fn() -> bool, mut visit: impl FnMut(usize, Stretch)) {
         let [mut entry, end] = self.factors.entries(self.row);
         while entry < end {
             let own = self.factors.row_for(self.factors.columns[(entry + self.lane).min(end - 1)]);
@@ -89,6 +91,9 @@ impl<'a> Team<'a> {
                 visit(entry + lane, Stretch { is_fetched: marked >= FETCHED, first, end });
             }
             entry += self.lanes;
+            if entry < end && enough() {
+                break;
+            }
         }
     }
 
@@ -102,15 +107,17 @@ impl<'a> Team<'a> {
         (all.wrapping_add(KEYS * self.first_thread), KEYS * self.lanes)
     }
 
-    /// Puts the first column of each run into a table, and returns how many there are. If they do not
-    /// fit, that is more than half the size.
+    /// Puts the first column of each run into a table, and returns how many there are. It may stop
+    /// once they are more than `most`, which is less than the size.
     #[inline(always)]
-    unsafe fn hash(&self, table: *mut u32, size: usize) -> u32 {
+    unsafe fn hash(&self, table: *mut u32, size: usize, most: usize) -> u32 {
         // SAFETY: the caller gives the table.
         self.share([0, size], 1, |slot| unsafe { table.add(slot).write(EMPTY) });
         self.meet();
-        let (mut count, mut is_full) = (0, false);
+        let (count, mut is_full) = (Cell::new(0), false);
         self.for_each(
+            #[inline(always)]
+            || self.total(count.get()) as usize > most,
             #[inline(always)]
             |_, row| {
                 let columns = self.factors.columns_of(row);
@@ -121,7 +128,7 @@ impl<'a> Team<'a> {
                     while !is_full {
                         // SAFETY: the slot lies in the table.
                         match unsafe { claim(table.add(slot), column) } {
-                            EMPTY => return count += 1,
+                            EMPTY => return count.set(count.get() + 1),
                             found if found == column => return,
                             _ => is_full = tries == 1,
                         }
@@ -132,7 +139,7 @@ impl<'a> Team<'a> {
             },
         );
         self.meet();
-        self.total(count)
+        self.total(count.get())
     }
 
     /// The runs of columns in its row, or the size of the table if that is too small for them.
@@ -140,7 +147,7 @@ impl<'a> Team<'a> {
     pub fn count_runs(&self, room: &mut [u32]) -> Result<u32, u32> {
         let (table, size) = self.table(room);
         // SAFETY: the table has this size.
-        let count = unsafe { self.hash(table, size) };
+        let count = unsafe { self.hash(table, size, size / 2) };
         if count as usize > size / 2 { Err(size as u32) } else { Ok(count) }
     }
 
@@ -151,7 +158,7 @@ impl<'a> Team<'a> {
         let size = (runs + runs / 2 + 1).next_power_of_two().min(most);
         // SAFETY: the table has at least this size, and holds the row's runs in the end.
         unsafe {
-            self.hash(table, size);
+            self.hash(table, size, runs);
             self.sort(table, size);
             self.share([0, columns.len()], 1, |place| {
                 let slot = place as u32 / run;
@@ -190,40 +197,62 @@ impl<'a> Team<'a> {
 
     /// Gives the row, which has these `columns`, its `results`.
     #[inline(always)]
-    pub fn multiply<T: Float>(
-        &self,
-        [left, own, fetched]: [&[T]; 3],
-        columns: &[u32],
-        results: &mut [T],
-    ) {
+    pub fn multiply<T: Float>(&self, values: [&[T]; 3], columns: &[u32], results: &mut [T]) {
         let (all, results) = ([0, columns.len()], results.as_mut_ptr());
         let is_on_chip = columns.len() <= SUMS * self.lanes;
         let sums = match is_on_chip {
             true => shared_array::<T, { SUMS * THREADS }>().wrapping_add(SUMS * self.first_thread),
             false => results,
         };
-        // SAFETY: there is a sum for each column of the row. Between two meetings no two lanes have the
-        // same column.
+        // SAFETY: there is a sum for each column of the row.
         unsafe {
             self.share(all, 1, |place| sums.add(place).write(T::ZERO));
             self.meet();
-            self.for_each(
-                #[inline(always)]
-                |entry, row| {
-                    let (value, others) = (left[entry], row.among(own, fetched));
-                    let places = self.factors.columns_of(row);
-                    self.share([row.first, row.end], 1, |other| {
-                        let sum = sums.add(before(columns, places[other]).min(columns.len() - 1));
-                        sum.write(sum.read() + value * others[other]);
-                    });
-                    self.meet();
-                },
-            );
+            match self.factors.share.run as usize {
+                WIDE_RUN => self.add_products::<T, WIDE_RUN>(values, columns, sums),
+                _ => self.add_products::<T, 1>(values, columns, sums),
+            }
             if is_on_chip {
                 self.share(all, 1, |place| results.add(place).write(sums.add(place).read()));
                 self.meet();
             }
         }
+    }
+
+    /// A lane takes `RUN` adjacent columns at a time. There must be a sum for each of the `columns`.
+    #[inline(always)]
+    unsafe fn add_products<T: Float, const RUN: usize>(
+        &self,
+        [left, own, fetched]: [&[T]; 3],
+        columns: &[u32],
+        sums: *mut T,
+    ) {
+        self.for_each(
+            || false,
+            #[inline(always)]
+            |entry, row| {
+                let (value, places) = (left[entry], self.factors.columns_of(row));
+                self.share(
+                    [row.first, row.end],
+                    RUN,
+                    #[inline(always)]
+                    |first| {
+                        // All loads come before the first store, so that they overlap.
+                        let mut totals = [T::ZERO; RUN];
+                        let others = &row.among(own, fetched)[first..][..RUN];
+                        let place = before(columns, places[first]).min(columns.len() - RUN);
+                        // SAFETY: between two meetings no two lanes have the same column.
+                        unsafe {
+                            for k in 0..RUN {
+                                totals[k] = sums.add(place + k).read() + value * others[k];
+                            }
+                            sums.add(place).cast::<[T; RUN]>().write(totals);
+                        }
+                    },
+                );
+                self.meet();
+            },
+        );
     }
 }
 

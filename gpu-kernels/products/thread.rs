@@ -7,7 +7,7 @@ use std::cell::UnsafeCell;
 
 use kernweave_device::{Float, Index};
 
-use super::Factors;
+use super::{Factors, WIDE_RUN};
 
 /// A table of this size stays in the first cache.
 const LEAST_SLOTS: usize = 2048;
@@ -162,10 +162,10 @@ impl<'a> Thread<'a> {
     #[inline(always)]
     pub fn multiply<T: Float>(self, values: [&[T]; 3], columns: &[u32], sums: &mut [T]) {
         sums.fill(T::ZERO);
-        match self.factors.share.run {
+        match self.factors.share.run as usize {
             1 => self.multiply_runs(1, values, columns, sums),
-            6 => self.multiply_runs(6, values, columns, sums),
-            run => self.multiply_runs(run as usize, values, columns, sums),
+            WIDE_RUN => self.multiply_runs(WIDE_RUN, values, columns, sums),
+            run => self.multiply_runs(run, values, columns, sums),
         }
     }
 

@@ -80,6 +80,45 @@ fn a_fast_vortex_takes_few_iterations_with_either_sign() -> Result<()> {
     Ok(())
 }
 
+/// Dirichlet rows and penalties of the other sign, and a matrix that was scaled from both sides.
+#[test]
+fn fixed_rows_may_have_any_sign_and_scaled_unknowns_take_a_vector() -> Result<()> {
+    let layout = cpu().layout(50 * 50)?;
+    let plain = Matrix::new(&layout, square(50, -1e-5, 0.0, 1.0))?.to_csr()?;
+    let changed = |change: &(dyn Fn(usize, usize, f64) -> f64 + Sync)| {
+        let row = |i: usize, add: &mut dyn FnMut(usize, f64)| {
+            for k in plain.starts[i]..plain.starts[i + 1] {
+                add(plain.columns[k], change(i, plain.columns[k], plain.values[k]));
+            }
+        };
+        Matrix::new(&layout, Entries::rows(row))
+    };
+    let fixed = changed(&|i, j, value| if i < 50 { f64::from(i == j) } else { value })?;
+    let penalised = changed(&|i, j, value| if i < 50 && i == j { 1e30 } else { value })?;
+    for a in [fixed, penalised] {
+        let outcome = solve(BiCgStab, &a, &Amg::new(&a)?)?;
+        assert!(outcome.0 <= 20, "{outcome:?}");
+    }
+    let scale = |i: usize| 0.3 + (i * 7919 % 31) as f64 / 10.0;
+    let a = changed(&|i, j, value| scale(i) * scale(j) * value)?;
+    let outcome = solve(Cg, &a, &Amg::with_vectors(&a, 1, &[&layout.field(|i| 1.0 / scale(i))?])?)?;
+    assert!(outcome.0 <= 40, "{outcome:?}");
+    Ok(())
+}
+
+/// At this size one random test of symmetry passes by chance.
+#[test]
+fn pure_advection_is_not_taken_for_symmetric() -> Result<()> {
+    let upwind = Entries::rows(|i, add| {
+        add(i, 1.0);
+        i.checked_sub(1).into_iter().for_each(|j| add(j, -1.0));
+    });
+    let a = Matrix::new(&cpu().layout(8525)?, upwind)?;
+    let outcome = solve(BiCgStab, &a, &Amg::new(&a)?)?;
+    assert!(outcome.0 <= 60, "{outcome:?}");
+    Ok(())
+}
+
 /// A slender beam of springs along the edges and diagonals of its cells, held at one end.
 fn rigid_motions_help_a_truss(world: &World) -> Result<Outcome> {
     let (length, height) = (120, 6);

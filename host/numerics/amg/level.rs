@@ -146,16 +146,16 @@ impl<T: Float> Coarsening<T> {
 
     /// Gives the coarse matrix the values for those of `a`, and returns them.
     #[track_caller]
-    pub fn update(&mut self, a: &Compressed<T>) -> Result<Compressed<T>> {
+    pub fn update(&mut self, a: Compressed<T>) -> Result<Compressed<T>> {
         let Galerkin { skeletons: [r, p, ap, coarse], products: [first, second] } = &self.galerkin;
         let mut ap = Compressed::zeros(ap.clone())?;
         first.evaluate(&mut ap, [&a.values, &Compressed::on(p, &self.prolongation)?.values])?;
+        let signs = self.is_flow.then(|| Signs::of(&a)).transpose()?;
+        drop(a);
         let mut coarse = Compressed::zeros(coarse.clone())?;
         second
             .evaluate(&mut coarse, [&Compressed::on(r, &self.restriction)?.values, &ap.values])?;
-        if self.is_flow {
-            Signs::of(a)?.upwind(&mut coarse, &self.restriction)?;
-        }
+        signs.map_or(Ok(()), |signs| signs.upwind(&mut coarse, &self.restriction))?;
         coarse.write_to(&mut self.coarse);
         Ok(coarse)
     }

@@ -142,7 +142,7 @@ impl<T: Float> Amg<T> {
         for level in &mut self.levels {
             level.take(a);
             if let Some(coarsening) = &mut level.coarsening {
-                rows = coarsening.update(&rows)?;
+                rows = coarsening.update(rows)?;
                 a = &coarsening.coarse;
             }
         }

@@ -5,12 +5,12 @@ use super::level::Level;
 use super::modes::Modes;
 use crate::engine::store::Partition;
 use crate::gpu_kernels::amg::{
-    CoarseModes, CountModes, FactorModes, ListModes, Noise, NormsOfBlocks, OrthogonalRow,
-    ScaleByColumns, SmoothRow,
+    CoarseModes, CountModes, FactorModes, ListModes, Noise, OrthogonalRow, ScaleByColumns,
+    SignNorms, SmoothRow,
 };
 use crate::gpu_kernels::compressed::FollowNumber;
 use crate::numerics::sparse::compressed::{Compressed, Skeleton};
-use crate::{Field, Float, Layout, Result, launch, max, norm};
+use crate::{Field, Float, Layout, Result, launch, norm};
 
 /// The share of a row's strongest entry that makes another strong: on the finest level, on the others,
 /// and between blocks. The first lies above the 0.4 that bilinear elements have across a diagonal
@@ -131,16 +131,15 @@ impl<T: Float> Tentative<T> {
     }
 }
 
-/// The matrix with the norm of each block, negative off the diagonal.
+/// The matrix with the 1-norm of each block, negative off the diagonal.
 #[track_caller]
 fn between_nodes<T: Float>(a: &Compressed<T>, modes: &Modes) -> Result<Compressed<T>> {
-    let (mut squares, nodes) =
+    let (mut sizes, nodes) =
         (Compressed::zeros(a.skeleton.clone())?, Compressed::ones(modes.nodes.clone())?);
-    let largest = max(a.values.abs()).max(T::MIN_POSITIVE.to_f64());
-    squares.values.set((&a.values / &largest) * (&a.values / &largest));
-    let mut norms = nodes.transposed()?.times(&squares.times(&nodes)?)?;
+    sizes.values.set(a.values.abs());
+    let mut norms = nodes.transposed()?.times(&sizes.times(&nodes)?)?;
     let Compressed { skeleton, values } = &mut norms;
-    launch::<_, T>(NormsOfBlocks, (), (skeleton.indices(), skeleton.fan.on_links_mut(values)));
+    launch::<_, T>(SignNorms, (), (skeleton.indices(), skeleton.fan.on_links_mut(values)));
     Ok(norms)
 }
 

@@ -105,6 +105,11 @@ impl Skeleton {
         self.fan.links().points() as u64
     }
 
+    /// The entries in a row, rounded up.
+    fn mean_length(&self) -> u64 {
+        self.entries().div_ceil(self.rows().points().max(1) as u64)
+    }
+
     /// The columns of each row, for a kernel.
     pub fn indices(&self) -> Through<'_, u32> {
         self.fan.on_links(&self.indices)

@@ -12,9 +12,10 @@ use crate::api::raw::PerShard;
 use crate::engine::store::{MOST_POINTS, Partition};
 use crate::error::Result;
 use crate::gpu_kernels::compressed::{CountUp, FollowNumber, PlaceRow};
-use crate::gpu_kernels::products::{CountColumns, CountProducts, ListColumns, MultiplyRows, Share};
+use crate::gpu_kernels::products::{CountColumns, CountProducts, ListColumns, MultiplyRows};
+use crate::gpu_kernels::products::{SUMS, Share, WIDE_RUN};
 
-/// With fewer rows than this, a GPU has a whole warp for each.
+/// A GPU has a whole warp for each row if they are fewer than this, or if one is longer.
 const FEW_ROWS: u64 = 1 << 13;
 
 /// What a product of two patterns needs.
@@ -22,8 +23,6 @@ pub(crate) struct Multiplication {
     left: Rc<Skeleton>,
     right: Rc<Skeleton>,
     fetched: Fetched,
-    for_columns: Workers,
-    for_values: Workers,
 }
 
 /// One for each row.
@@ -34,14 +33,16 @@ struct Workers {
 }
 
 impl Workers {
-    /// A GPU has a lane for every `step` entries in a mean row of the `right`.
-    fn new(left: &Skeleton, right: &Skeleton, step: u32) -> Self {
+    /// On a GPU each has about so many `lanes`.
+    fn new(Multiplication { left, right, .. }: &Multiplication, lanes: u64) -> Self {
         let (rows, runtime) = (&left.rows().partition, &left.rows().runtime);
-        let mean = right.entries().div_ceil(right.rows().points().max(1) as u64 * u64::from(step));
         let lane_bits = |shard: usize| {
             let rows = rows.box_of(shard).points();
-            let wanted =
-                if rows < FEW_ROWS { 5 } else { mean.next_power_of_two().ilog2().clamp(2, 5) };
+            let wanted = if rows < FEW_ROWS || left.fan.longest() as u64 > FEW_ROWS {
+                5
+            } else {
+                lanes.next_power_of_two().ilog2().clamp(2, 5)
+            };
             let fitting = (0..=wanted).rfind(|bits| rows << bits < MOST_POINTS).unwrap_or(0);
             if runtime.machine().shards[shard].is_gpu() { fitting } else { 0 }
         };
@@ -101,9 +102,8 @@ impl Multiplication {
     /// The columns of the left are the rows of the right.
     #[track_caller]
     pub fn new(left: &Rc<Skeleton>, right: &Rc<Skeleton>) -> Result<Self> {
-        let [for_columns, for_values] = [right.run, 1].map(|step| Workers::new(left, right, step));
         let fetched = Fetched::new(left, right)?;
-        Ok(Self { left: left.clone(), right: right.clone(), fetched, for_columns, for_values })
+        Ok(Self { left: left.clone(), right: right.clone(), fetched })
     }
 
     /// The arguments with which all kernels begin.
@@ -130,16 +130,10 @@ impl Multiplication {
             return Ok(true);
         }
         let [_, _, ghosts, starts, columns, fetched_starts, fetched_columns] = self.patterns()?;
+        let Workers { shares, .. } = Workers::new(self, 1);
         let mut work = self.left.rows().world().scalar(0);
-        let inputs = (
-            &self.left.indices,
-            &self.for_columns.shares,
-            ghosts,
-            starts,
-            columns,
-            fetched_starts,
-            fetched_columns,
-        );
+        let inputs =
+            (&self.left.indices, &shares, ghosts, starts, columns, fetched_starts, fetched_columns);
         launch(CountProducts, &mut work, inputs);
         Ok(work.get()? <= most)
     }
@@ -148,7 +142,8 @@ impl Multiplication {
     #[track_caller]
     pub fn skeleton(&self) -> Result<Rc<Skeleton>> {
         let (rows, [a, b, c, d, e, f, g]) = (self.left.rows(), self.patterns()?);
-        let Workers { lanes, shares } = &self.for_columns;
+        let Workers { lanes, shares } =
+            &Workers::new(self, self.right.mean_length().div_ceil(self.right.run.into()));
         let (mut counts, mut needs, mut overflows) =
             (rows.zeros()?, rows.zeros()?, rows.world().scalar(0));
         let nothing =
@@ -188,7 +183,11 @@ impl Multiplication {
         let ([a, b, c, d, e, f, g], [left, right, fetched]) =
             (self.patterns()?, [left, right, &fetched].map(Whole));
         let [starts, columns] = [&product.skeleton.starts, &product.skeleton.indices].map(Whole);
-        let (Workers { lanes, shares }, values) = (&self.for_values, WholeMut(&mut product.values));
+        // There is a lane for each step along a mean row of the right, and room for most rows' sums.
+        let step = if self.right.run as usize == WIDE_RUN { WIDE_RUN as u64 } else { 1 };
+        let for_sums = (3 * product.skeleton.mean_length()).div_ceil(2 * SUMS as u64);
+        let workers = Workers::new(self, self.right.mean_length().div_ceil(step).max(for_sums));
+        let (Workers { lanes, shares }, values) = (&workers, WholeMut(&mut product.values));
         let inputs = (shares, a, b, c, d, e, f, g, left, right, fetched, starts, columns, values);
         lanes.launch::<_, T>(MultiplyRows, (), inputs);
         Ok(())
