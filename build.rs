@@ -5,11 +5,17 @@ use std::fs::read_dir;
 use std::path::Path;
 
 fn main() {
-    // Tests of the public matrices show as ignored where the folder is not given.
-    println!("cargo::rustc-check-cfg=cfg(matrices)");
-    println!("cargo::rerun-if-env-changed=KERNWEAVE_MATRICES");
-    if env::var_os("KERNWEAVE_MATRICES").is_some() {
-        println!("cargo::rustc-cfg=matrices");
+    // Tests show as ignored without the public matrices, namespaces, or a cgroup for memory.
+    for (variable, cfg) in [
+        ("KERNWEAVE_MATRICES", "matrices"),
+        ("KERNWEAVE_TEST_NAMESPACES", "namespaces"),
+        ("KERNWEAVE_TEST_MEMORY_LIMIT", "memory_cgroup"),
+    ] {
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        println!("cargo::rerun-if-env-changed={variable}");
+        if env::var_os(variable).is_some() {
+            println!("cargo::rustc-cfg={cfg}");
+        }
     }
 
     // Tells `kernweave new` that this copy came from `cargo package`.

@@ -1,4 +1,4 @@
-//! `kernweave devices`: where each shard of the job would run.
+//! `kernweave devices`: where each shard of the job would run, and what else a bug report needs.
 
 use std::panic::Location;
 use std::process::ExitCode;
@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use serde::Serialize;
 
+use super::exchanges::{self, Exchange};
 use super::output;
 use crate::backend::comm::Call;
-use crate::backend::device::{gpu_count, missing_gpu_hint};
+use crate::backend::device::{describe_driver, gpu_count, missing_gpu_hint};
 use crate::{Builder, Result, World};
 
 #[derive(clap::Args)]
@@ -25,8 +26,9 @@ struct Place<'a> {
     device: &'a str,
     model: &'a str,
     free_bytes: u64,
+    threads: usize,
     /// The same for all shards of a host that are on one GPU, and `None` on the CPU.
-    #[serde(skip)]
+    #[serde(rename = "uuid")]
     gpu: Option<&'a str>,
     /// How many GPUs the rank sees.
     #[serde(skip)]
@@ -37,7 +39,8 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     let world = flags.devices.iter().fold(World::builder(), Builder::devices);
     let world = world.split([0; 0]).build()?;
     let (machine, call) = (world.0.machine(), Call::new("counting GPUs", Location::caller()));
-    let visible = machine.comm.all_gather(call, &gpu_count())?;
+    let threads = machine.cpu.pool().current_num_threads();
+    let ranks = machine.comm.all_gather(call, &(gpu_count(), threads, describe_driver()))?;
     let places = machine.shards.iter().map(|shard| Place {
         host: machine.comm.host_of(shard.rank),
         rank: shard.rank,
@@ -45,22 +48,45 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
         model: &shard.identity.model,
         free_bytes: shard.identity.free_bytes,
         gpu: shard.is_gpu().then_some(&shard.identity.hardware),
-        visible: visible[shard.rank],
+        visible: ranks[shard.rank].0,
+        threads: ranks[shard.rank].1,
     });
     let places = Vec::from_iter(places);
-    let warnings: Vec<_> = crowded_gpus(&places).into_iter().chain(missing_gpu_hint()).collect();
+    let exchanges = exchanges::tried(&world)?;
+    let is_staged = |it: &Exchange| it.between == "GPUs on two hosts" && it.way == "host memory";
+    let more = "GPUs on two hosts exchange through host memory; if this MPI is CUDA-aware, start a rank \
+                for each GPU and set KERNWEAVE_TRANSPORT=ipc,cuda-aware";
+    let mut warnings: Vec<_> =
+        crowded_gpus(&places).into_iter().chain(missing_gpu_hint()).collect();
+    warnings.extend(exchanges.iter().any(is_staged).then(|| more.into()));
     warnings.iter().for_each(|warning| output::say_once(&world, &format!("warning: {warning}")));
+    let drivers = std::collections::BTreeSet::from_iter(ranks.iter().map(|rank| &*rank.2));
+    let (version, mpi) = (env!("CARGO_PKG_VERSION"), machine.comm.library());
     let text = if json {
-        serde_json::json!({ "shards": places, "warnings": warnings }).to_string()
+        serde_json::json!({
+            "shards": places,
+            "warnings": warnings,
+            "version": version,
+            "drivers": drivers,
+            "mpi": mpi,
+            "exchanges": exchanges,
+        })
+        .to_string()
     } else {
-        let lines =
-            places.iter().map(|&Place { host, rank, device, model, free_bytes, .. }| {
-                [host, &rank.to_string(), device, &ByteSize(free_bytes).to_string(), model]
-                    .map(Into::into)
-            });
-        output::table(
-            [["host", "rank", "device", "free", "model"].map(Into::into)].into_iter().chain(lines),
-        )
+        let line = |place: &Place| {
+            let Place { host, rank, device, model, free_bytes, threads, gpu, .. } = *place;
+            let (free, uuid) =
+                (ByteSize(free_bytes).to_string(), gpu.map_or("", |uuid| &uuid[..8]));
+            [host, &rank.to_string(), device, &free, &threads.to_string(), uuid, model]
+                .map(Into::into)
+        };
+        let head = ["host", "rank", "device", "free", "threads", "uuid", "model"].map(Into::into);
+        let facts = [("kernweave", version), ("MPI", mpi)].into_iter();
+        let facts = facts.chain(drivers.into_iter().map(|driver| ("driver", driver)));
+        let facts = facts.map(|(name, value)| [name.into(), value.into()]);
+        let ways = exchanges.iter().map(|it| [it.between.clone(), format!("{}, tried", it.way)]);
+        let shards = output::table([head].into_iter().chain(places.iter().map(line)));
+        format!("{shards}\n\n{}", output::table(facts.chain(ways)))
     };
     output::print_once(&world, &text).map(|()| ExitCode::SUCCESS)
 }
@@ -93,7 +119,7 @@ mod tests {
     fn warnings(visible: usize, shards: &[(&str, usize, &str)]) -> Vec<String> {
         let places = shards.iter().map(|&(host, rank, device)| {
             let gpu = (device != "cpu").then_some(device);
-            Place { host, rank, device, model: "", free_bytes: 0, gpu, visible }
+            Place { host, rank, device, model: "", free_bytes: 0, threads: 1, gpu, visible }
         });
         crowded_gpus(&Vec::from_iter(places))
     }

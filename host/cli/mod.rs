@@ -4,6 +4,7 @@ mod bench;
 mod coordinates;
 mod devices;
 mod diff;
+mod exchanges;
 mod files;
 mod history;
 mod info;

@@ -10,7 +10,7 @@ use kernweave::Result;
 
 use crate::common::{Ran, Run};
 
-const IS_PROGRAM: &str = "CHECKS_IS_PROGRAM";
+pub const IS_PROGRAM: &str = "CHECKS_IS_PROGRAM";
 const MARK: &str = "CHECKS_JOB";
 
 /// Gives commands that run `main`, by starting the current test again. Call it first in the test.

@@ -39,8 +39,7 @@ fn gpu_shards_take_the_best_way_or_the_one_asked_for() {
 }
 
 #[test]
-fn a_transport_that_is_unknown_or_missing_is_refused() {
-    let run = |transport| kernweave(SOLVE).env("KERNWEAVE_TRANSPORT", transport).exits(2);
-    run("nvlink").says("should be one of auto, ipc, cuda-aware, staging");
-    run("cuda-aware").says("not CUDA-aware");
+fn an_unknown_transport_is_refused() {
+    let ran = kernweave(SOLVE).env("KERNWEAVE_TRANSPORT", "nvlink").exits(2);
+    ran.says("should be one of auto | ipc | cuda-aware | staging | ipc,cuda-aware");
 }

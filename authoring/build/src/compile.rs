@@ -24,7 +24,7 @@ const KERNEL_FLAGS: [&str; 8] = [
     // The assembler drops the branches that a constant rules out, but not those of a table.
     "-Cjump-tables=no",
     "-Zcrate-attr=no_std",
-    "-Zcrate-attr=feature(asm_experimental_arch, stdarch_nvptx, core_float_math)",
+    "-Zcrate-attr=feature(asm_experimental_arch, core_float_math)",
     // The host build reports the same code's warnings, and knows what is really unused.
     "--cap-lints=allow",
     // The device crate brings the panic handler, whether or not anything names it.

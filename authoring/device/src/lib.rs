@@ -32,10 +32,7 @@
 //! Several results are a tuple. An `unsafe` kernel belongs to the [`raw`] layer.
 
 #![cfg_attr(target_arch = "nvptx64", no_std)]
-#![cfg_attr(
-    target_arch = "nvptx64",
-    feature(asm_experimental_arch, stdarch_nvptx, core_float_math)
-)]
+#![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, core_float_math))]
 
 /// A loop over the axes of a grid, spelled out. A development build unrolls no loop, which would
 /// make each read of a neighbour many times slower.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::World;
 use super::runtime::{Rules, Runtime};
-use super::variables::check_names;
+use super::variables::{self, Variables, check_names};
 use crate::backend::comm::{Call, Comm, Host, Options};
 use crate::backend::disk::warn;
 use crate::engine::check::{Check, Inspector, Wishes};
@@ -33,6 +33,7 @@ pub struct Builder {
     threads: Option<usize>,
     communicator: Option<i32>,
     take_over: Option<bool>,
+    alone: Option<bool>,
     wishes: Wishes,
 }
 
@@ -119,14 +120,21 @@ impl Builder {
         Self { take_over: Some(allowed), ..self }
     }
 
+    /// Whether this process is a job of its own, also if a launcher has started it among others, as
+    /// in a sweep (`KERNWEAVE_ALONE`).
+    pub fn alone(self, alone: bool) -> Self {
+        Self { alone: Some(alone), ..self }
+    }
+
     /// Joins the other ranks and opens the devices. All ranks call it together.
     #[track_caller]
     pub fn build(mut self) -> Result<World> {
         let call = Call::new("reading the settings", Location::caller());
-        let filled = self.fill_from_environment();
+        let filled = self.fill_from(&variables::own());
+        let comm = Comm::start(Options { log: self.log.clone(), ..self.options() }, call.site)?;
+        let filled = filled.and(self.inherit(&comm, call)?);
         let read =
             check_names().and_then(|warnings| filled.and_then(|()| Ok((warnings, self.choice()?))));
-        let comm = Comm::start(Options { log: self.log.clone(), ..self.options() }, call.site)?;
         let (warnings, choice) = comm.agree(call, read)?;
         if comm.rank() == 0 {
             static WARNED: Once = Once::new();
@@ -164,26 +172,46 @@ impl Builder {
     /// Joins the other ranks under the deadline, for a command that needs no device and no log.
     #[cfg(feature = "cli")]
     pub(crate) fn join(mut self, site: crate::error::Site) -> Result<Comm> {
-        // The deadline is read first, and no other setting matters.
-        let _ = self.fill_from_environment();
+        // The settings that matter here are read first.
+        let _ = self.fill_from(&variables::own());
         Comm::start(self.options(), site)
     }
 
+    /// On other hosts than the first rank's, takes the job's settings from that, since a launcher that
+    /// goes through ssh does not pass them on. A collective call, whose inner error is this rank's alone.
+    fn inherit(&mut self, comm: &Comm, call: Call) -> Result<Result<()>> {
+        if (0..comm.size()).all(|rank| comm.same_node(rank)) {
+            return Ok(Ok(()));
+        }
+        let own = (comm.rank() == 0).then(|| variables::of_the_job(variables::own()));
+        let Some(first) =
+            comm.all_gather(call, &own)?.swap_remove(0).filter(|_| !comm.same_node(0))
+        else {
+            return Ok(Ok(()));
+        };
+        let filled = self.fill_from(&first);
+        Ok(filled
+            .and_then(|()| comm.adopt(call, &Options { log: self.log.clone(), ..self.options() })))
+    }
+
     fn options(&self) -> Options {
-        let mut options = Options::new(self.communicator.map_or(Host::Launcher, Host::Fortran));
+        let host = if self.alone == Some(true) { Host::Alone } else { Host::Launcher };
+        let mut options = Options::new(self.communicator.map_or(host, Host::Fortran));
         options.deadline = self.deadline.or(options.deadline).filter(|limit| !limit.is_zero());
         options.take_over = self.take_over.unwrap_or(options.take_over);
         options
     }
 
-    fn fill_from_environment(&mut self) -> Result<()> {
-        fill(&mut self.deadline, "DEADLINE", "a number of seconds", |text| {
+    fn fill_from(&mut self, from: &Variables) -> Result<()> {
+        let switch = |text: &str| ["0", "1"].contains(&text).then(|| text == "1");
+        fill(from, &mut self.alone, "ALONE", "0 or 1", switch)?;
+        fill(from, &mut self.deadline, "DEADLINE", "a number of seconds", |text| {
             Duration::try_from_secs_f64(text.parse().ok()?).ok()
         })?;
-        fill_path(&mut self.log, "LOG");
-        fill_path(&mut self.wishes.record, "RECORD");
-        fill_path(&mut self.wishes.trace, "TRACE");
-        fill(&mut self.wishes.checks, "CHECK", "cpu, finite or cpu,finite", |text| {
+        fill_path(from, &mut self.log, "LOG");
+        fill_path(from, &mut self.wishes.record, "RECORD");
+        fill_path(from, &mut self.wishes.trace, "TRACE");
+        fill(from, &mut self.wishes.checks, "CHECK", "cpu, finite or cpu,finite", |text| {
             let check = |name: &str| match &*name.trim().to_lowercase() {
                 "cpu" => Some(Check::Cpu),
                 "finite" => Some(Check::Finite),
@@ -191,20 +219,22 @@ impl Builder {
             };
             text.split(',').map(check).collect()
         })?;
-        fill(&mut self.devices, "DEVICES", "a list", |text| Some(text.into()))?;
-        fill(&mut self.split, "SPLIT", "a list of weights, such as 300,400,350", |text| {
+        fill(from, &mut self.devices, "DEVICES", "a list", |text| Some(text.into()))?;
+        fill(from, &mut self.split, "SPLIT", "a list of weights, such as 300,400,350", |text| {
             text.split(',').map(|weight| weight.trim().parse().ok()).collect()
         })?;
-        fill(&mut self.memory, "MEMORY", "a size, such as 512M or 4G", bytes)?;
-        fill(&mut self.fuse, "FUSE", "0 or 1", |text| {
-            ["0", "1"].contains(&text).then(|| text == "1")
-        })?;
-        fill(&mut self.chain, "CHAIN", &format!("a number from 0 to {}", Depth::MOST), |text| {
-            text.parse().ok().filter(|&passes| passes <= Depth::MOST)
-        })?;
-        fill(&mut self.threads, "THREADS", "a count", |text| text.parse().ok())?;
-        let names = Transport::ALL.map(|transport| transport.to_string()).join(", ");
-        fill(&mut self.transport, "TRANSPORT", &format!("one of {names}"), |text| {
+        fill(from, &mut self.memory, "MEMORY", "a size, such as 512M or 4G", bytes)?;
+        fill(from, &mut self.fuse, "FUSE", "0 or 1", switch)?;
+        fill(
+            from,
+            &mut self.chain,
+            "CHAIN",
+            &format!("a number from 0 to {}", Depth::MOST),
+            |text| text.parse().ok().filter(|&passes| passes <= Depth::MOST),
+        )?;
+        fill(from, &mut self.threads, "THREADS", "a count", |text| text.parse().ok())?;
+        let names = Transport::ALL.map(|transport| transport.to_string()).join(" | ");
+        fill(from, &mut self.transport, "TRANSPORT", &format!("one of {names}"), |text| {
             Transport::ALL.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(text))
         })
     }
@@ -229,15 +259,15 @@ impl Builder {
     }
 }
 
-/// Reads `KERNWEAVE_{name}`, unless the program has made the choice. An empty one is not set.
+/// Reads `KERNWEAVE_{name}`, unless the program has made the choice.
 fn fill<T>(
+    from: &Variables,
     setting: &mut Option<T>,
     name: &str,
     expected: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<()> {
-    let text = std::env::var_os(format!("KERNWEAVE_{name}")).unwrap_or_default();
-    let text = text.to_string_lossy();
+    let text = from.get(name).map(|text| text.to_string_lossy()).unwrap_or_default();
     if setting.is_none() && !text.trim().is_empty() {
         let wrong =
             || Error::Input(format!("KERNWEAVE_{name} is `{text}`, and should be {expected}"));
@@ -247,10 +277,8 @@ fn fill<T>(
 }
 
 /// The same for a path, which need not be UTF-8.
-fn fill_path(setting: &mut Option<PathBuf>, name: &str) {
-    let path = std::env::var_os(format!("KERNWEAVE_{name}"));
-    let path = path.filter(|path| !path.as_encoded_bytes().trim_ascii().is_empty());
-    *setting = setting.take().or(path.map(PathBuf::from));
+fn fill_path(from: &Variables, setting: &mut Option<PathBuf>, name: &str) {
+    *setting = setting.take().or(from.get(name).map(PathBuf::from));
 }
 
 /// A bare K, M, G or T counts in powers of 1024, as it does for schedulers.

@@ -1,8 +1,12 @@
 //! The names of the `KERNWEAVE_*` variables, so that a misspelt one is not ignored.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
 use crate::error::{Error, Result};
 
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
+    "ALONE",
     "CHAIN",
     "CHECK",
     "DEADLINE",
@@ -20,6 +24,22 @@ const SETTINGS: [&str; 12] = [
 /// Names that mean something to the build, the tests or a site's environment modules.
 const OTHERS: &str = "BIN CACHE DEVICE_MACROS DEVICE_PTX DEVICE_ROOT DIR EXAMPLES HOME \
     MATRICES PACKAGED PATH PREFIX PTX PTXAS PYTHON ROOT UPDATE_API VERSION";
+
+/// The values of the settings that are set, by their names without `KERNWEAVE_`.
+pub(super) type Variables = BTreeMap<String, OsString>;
+
+/// Those of this process. An empty one is not set.
+pub(super) fn own() -> Variables {
+    let read = |name: &str| Some((name.to_owned(), std::env::var_os(format!("KERNWEAVE_{name}"))?));
+    let set = SETTINGS.into_iter().filter_map(read);
+    set.filter(|(_, value)| !value.as_encoded_bytes().trim_ascii().is_empty()).collect()
+}
+
+/// Those among them that concern the whole job, and not one rank's hardware.
+pub(super) fn of_the_job(mut variables: Variables) -> Variables {
+    variables.retain(|name, _| !["ALONE", "DEVICES", "MEMORY", "THREADS"].contains(&&**name));
+    variables
+}
 
 /// Refuses a variable that is nearly a setting, and returns a warning for each other unknown one,
 /// which may be the program's own.

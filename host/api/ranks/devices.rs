@@ -26,8 +26,7 @@ impl Ranks {
     /// Whether any two ranks can pass points from GPU to GPU. It is the same on all.
     pub(super) fn joins_gpus(&self) -> bool {
         let machine = self.world.0.machine();
-        let has_gpus = machine.shards.iter().any(|shard| shard.is_gpu());
-        machine.uses_ipc() || has_gpus && self.comm().is_cuda_aware()
+        machine.uses_ipc() || machine.transport.is_aware()
     }
 
     fn way_to(&self, peer: usize) -> Way {

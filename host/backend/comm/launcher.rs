@@ -10,6 +10,13 @@ const VARIABLES: [(&str, &str); 6] = [
     ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
     ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
 ];
+/// The same for the processes of one node.
+const LOCAL: [(&str, &str); 4] = [
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+];
 /// Launchers that give only the rank.
 const RANK_ONLY: [&str; 3] = ["PMIX_RANK", "PALS_RANKID", "PMI_ID"];
 
@@ -43,6 +50,37 @@ impl Launch {
     /// The job has at least this many ranks.
     pub fn least_size(&self) -> usize {
         self.size.unwrap_or(0).max(self.rank + 1)
+    }
+}
+
+/// A process's place among those of its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub place: usize,
+    pub count: usize,
+}
+
+impl Seat {
+    /// Among all that the launcher has started there, whether or not they are ranks of one job.
+    pub fn among_processes() -> Option<Self> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    pub(super) fn from_variables(get: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let number = |name| get(name)?.trim().parse::<usize>().ok();
+        let seat = |(place, count)| Some(Self { place: number(place)?, count: number(count)? });
+        // Slurm lists the tasks of each node like this: 4(x2),3
+        let of_slurm = || {
+            let list = get("SLURM_STEP_TASKS_PER_NODE")?;
+            let mut counts = list.split(',').flat_map(|item| {
+                let (count, nodes) =
+                    item.trim_end_matches(')').split_once("(x").unwrap_or((item, "1"));
+                std::iter::repeat_n(count, nodes.parse().unwrap_or(1))
+            });
+            let count = counts.nth(number("SLURM_NODEID")?)?.parse().ok()?;
+            Some(Self { place: number("SLURM_LOCALID")?, count })
+        };
+        LOCAL.into_iter().find_map(seat).or_else(of_slurm).filter(|seat| seat.place < seat.count)
     }
 }
 

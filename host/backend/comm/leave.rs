@@ -146,6 +146,20 @@ pub(super) fn finalize_at_exit(options: &Options, site: Site, rank: usize, size:
     hook_exit();
 }
 
+pub(super) fn finalize_within(deadline: Option<Duration>) {
+    lock(&DUTIES).finalize.iter_mut().for_each(|finalize| finalize.deadline = deadline);
+}
+
+/// Call it once a GPU is open. Exit handlers run last to first, and a CUDA-aware MPI must be finalised
+/// before the driver's has run.
+pub(crate) fn leave_before_the_driver() {
+    static AGAIN: Once = Once::new();
+    if shuts_down_at_exit() {
+        // SAFETY: as in `hook_exit`. The handler's second call finds nothing left to do.
+        AGAIN.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    }
+}
+
 /// Notes that the job has failed, and the code that the process must then exit with, if any.
 pub(super) fn skip_finalize(exit_code: Option<u8>) {
     let mut duties = lock(&DUTIES);

@@ -94,7 +94,7 @@ impl Comm {
     /// # Safety
     ///
     /// The memory must stay valid and unchanged until [`wait`](Self::wait) has succeeded, and for
-    /// good if it fails. It may be a GPU's if [`is_cuda_aware`](Self::is_cuda_aware).
+    /// good if it fails. It may be a GPU's if the MPI is CUDA-aware.
     pub unsafe fn send(&self, peer: usize, tag: u32, data: *const u8, bytes: usize) -> Request {
         // SAFETY: the caller keeps the memory.
         unsafe { self.post_send(peer, self.tag_in_layout(tag), data, bytes) }

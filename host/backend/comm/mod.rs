@@ -7,6 +7,7 @@
 
 mod call;
 mod collective;
+mod cores;
 mod files;
 mod frame;
 mod launcher;
@@ -36,8 +37,10 @@ use std::time::Duration;
 pub(crate) use call::{Call, Detail};
 pub(crate) use collective::Most;
 pub(crate) use frame::Merge;
+pub(crate) use launcher::Seat;
 #[cfg(feature = "cli")]
 pub(crate) use leave::has_failed;
+pub(crate) use leave::leave_before_the_driver;
 pub(crate) use message::Request;
 pub(crate) use neighbours::Neighbours;
 pub(crate) use release::Release;
@@ -54,6 +57,8 @@ use wire::{Control, Wire};
 pub(crate) enum Host {
     /// The library: the ranks are those that `mpirun` or `srun` started, or this process alone.
     Launcher,
+    /// Nobody: this process is a job of its own, whatever started it.
+    Alone,
     /// The application, whose communicator has this Fortran handle.
     Fortran(i32),
 }
@@ -74,7 +79,7 @@ impl Options {
     /// The defaults under `host`.
     pub fn new(host: Host) -> Self {
         let deadline = Some(Duration::from_secs(600));
-        Self { deadline, log: None, host, take_over: host == Host::Launcher }
+        Self { deadline, log: None, host, take_over: !matches!(host, Host::Fortran(_)) }
     }
 }
 
@@ -104,8 +109,11 @@ struct Job {
     ledger: RefCell<probe::Ledger>,
     neighbours: RefCell<Weak<Neighbours>>,
     observer: OnceCell<Box<dyn Fn(Waited)>>,
-    /// Whether this node has more ranks than cores, so that spinning only delays the others.
-    crowded: Cell<bool>,
+    cores: Cell<cores::Share>,
+    /// The name and version of the MPI.
+    library: String,
+    /// Among all processes of the launcher. It names the log.
+    world_rank: usize,
     /// False only while the cost of the watch is measured.
     is_watched: Cell<bool>,
     /// Set by the shutdown, after which nobody collects notices.
@@ -166,9 +174,20 @@ impl Comm {
         self.group.places[rank].node == self.group.places[self.rank()].node
     }
 
-    /// Whether [`send`](Self::send) and [`receive`](Self::receive) take a GPU's memory.
-    pub fn is_cuda_aware(&self) -> bool {
-        self.group.wire.is_cuda_aware()
+    /// This rank's share of the cores that it may use.
+    pub fn threads(&self) -> usize {
+        self.job.cores.get().threads
+    }
+
+    /// The name and version of the MPI.
+    #[cfg(feature = "cli")]
+    pub fn library(&self) -> &str {
+        &self.job.library
+    }
+
+    /// Whether the MPI says that it takes no GPU's memory. It may be wrong either way.
+    pub fn denies_cuda(&self) -> bool {
+        wire::denies_cuda(&self.job.library)
     }
 
     /// A communicator of the same ranks for the application's own messages, if MPI is in use.

@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::call::mix_text;
 use super::collective::{Kind, portable};
-use super::launcher::{self, Launch};
+use super::cores::{Cores, Share};
+use super::launcher::{self, Launch, Seat};
 use super::state::Place;
 use super::watch::{Region, Watch, Watchdog};
 use super::{Call, Comm, Group, Host, Job, Options, leave, wire};
@@ -40,7 +42,7 @@ impl Comm {
             }
         };
         let region = Region::enter(&watch, call, None);
-        if launch.is_some() || options.host != Host::Launcher {
+        if launch.is_some() || matches!(options.host, Host::Fortran(_)) {
             leave::check_thread()?;
         }
         let link = wire::open(options.host, launch, &mut pause)?;
@@ -60,7 +62,12 @@ impl Comm {
             entered: RefCell::new(vec![(0, 0)]),
             ledger: RefCell::default(),
             observer: OnceCell::new(),
-            crowded: Cell::new(false),
+            cores: Cell::default(),
+            library: link.version,
+            world_rank: match options.host {
+                Host::Alone => Launch::detect().map_or(0, |launch| launch.rank),
+                _ => link.world_rank,
+            },
             neighbours: RefCell::default(),
             is_watched: Cell::new(true),
             closed: Cell::new(false),
@@ -76,30 +83,43 @@ impl Comm {
         };
         let mut comm = Comm { job: Rc::new(job), group: Rc::new(group), started_at: Some(site) };
 
-        let head = format!(
-            "rank {rank} of {size} on {}, process {}; kernweave {}; {}",
-            here.host,
-            std::process::id(),
-            env!("CARGO_PKG_VERSION"),
-            link.version
-        );
-        let opened = options.log.map_or(Ok(()), |folder| {
-            let _watched = comm.enter_file(call, "writing to", &folder);
-            watch.open_log(&folder, link.world_rank, &head)
-        });
+        let opened = options.log.map_or(Ok(()), |folder| comm.open_log(call, &folder));
         let random = RandomState::new().hash_one(std::process::id());
-        let all = comm.gather(call, Kind::Start, &(here, random, opened.err().map(portable)))?;
+        let all = comm.gather(
+            call,
+            Kind::Start,
+            &(here, random, Cores::allowed(), opened.err().map(portable)),
+        )?;
         if size > 1 {
             watch.board().move_to(&format!("{:016x}", all[0].1), true);
         }
         let places: Vec<Place> = all.iter().map(|(place, ..)| place.clone()).collect();
         watch.roster().places.clone_from(&places);
         Rc::get_mut(&mut comm.group).expect("nothing shares the group yet").places = places;
-        comm.job.crowded.set(comm.node_size() > cores());
+        let on_node = (0..size).filter(|&rank| comm.same_node(rank)).map(|rank| all[rank].2);
+        comm.job.cores.set(share_of_cores(&Vec::from_iter(on_node)));
         if size > 1 {
             leave::register(&comm, site);
         }
         all.into_iter().find_map(|(.., error)| error).map_or(Ok(comm), Err)
+    }
+
+    /// Takes the deadline and the log from options that have become known since the start.
+    pub fn adopt(&self, call: Call, options: &Options) -> Result<()> {
+        self.job.watch.set_deadline(options.deadline);
+        leave::finalize_within(options.deadline);
+        options.log.as_ref().map_or(Ok(()), |folder| self.open_log(call, folder))
+    }
+
+    fn open_log(&self, call: Call, folder: &Path) -> Result<()> {
+        let Job { rank, size, library, world_rank, watch, .. } = &*self.job;
+        let (host, process) = (watch.roster().here().host.clone(), std::process::id());
+        let version = env!("CARGO_PKG_VERSION");
+        let head = format!(
+            "rank {rank} of {size} on {host}, process {process}; kernweave {version}; {library}"
+        );
+        let _watched = self.enter_file(call, "writing to", folder);
+        watch.open_log(folder, *world_rank, &head)
     }
 }
 
@@ -112,8 +132,11 @@ impl Place {
     }
 }
 
-/// The cores of the node, and not only those that the launcher has bound this rank to.
-fn cores() -> usize {
+/// This rank's share, given the cores of its node's ranks.
+fn share_of_cores(on_node: &[Cores]) -> Share {
     // SAFETY: `sysconf` only reads a setting.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1)
+    let online = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1);
+    let usable = std::thread::available_parallelism().map_or(1, usize::from);
+    let processes = Seat::among_processes().map_or(1, |seat| seat.count);
+    Cores::allowed().share(on_node, usable, online, processes)
 }

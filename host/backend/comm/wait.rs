@@ -117,18 +117,19 @@ impl Job {
         }
         if !self.is_watched.get() {
             while !awaited.is_done()? {
-                self.crowded.get().then(thread::yield_now);
+                self.cores.get().is_crowded.then(thread::yield_now);
             }
             return Ok(Duration::ZERO);
         }
         // Most waits end within these tests, and reading the clock would delay them.
-        let quick = if self.crowded.get() || self.observer.get().is_some() { 0 } else { QUICK };
+        let quick =
+            if self.cores.get().is_crowded || self.observer.get().is_some() { 0 } else { QUICK };
         for _ in 0..quick {
             if awaited.is_done()? {
                 return Ok(Duration::ZERO);
             }
         }
-        let spin = if self.crowded.get() { Duration::ZERO } else { SPIN };
+        let spin = if self.cores.get().is_crowded { Duration::ZERO } else { SPIN };
         let (start, mut time) = (Instant::now(), Duration::ZERO);
         while time < spin {
             if awaited.is_done()? {
@@ -157,7 +158,7 @@ impl Job {
             let wait = self.describe_wait(call, awaited.need());
             self.watch.show(Some(wait.clone()));
             let probes = self.listen();
-            let overdue = self.watch.deadline.is_some_and(|deadline| time >= deadline);
+            let overdue = self.watch.deadline().is_some_and(|deadline| time >= deadline);
             let cause = if prober.proves_deadlock(self, &wait, &awaited.receives(), probes, time) {
                 Some(Cause::Deadlock)
             } else {

@@ -17,10 +17,10 @@ use std::rc::Rc;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use cpu::Cpu;
-#[cfg(feature = "cli")]
-pub(crate) use cuda::missing_gpu_hint;
 pub(crate) use cuda::{copy_foreign, gpu_holding, is_stream_idle};
-pub(crate) use cuda::{gpu_count, open_gpus};
+#[cfg(feature = "cli")]
+pub(crate) use cuda::{describe_driver, gpu_count, missing_gpu_hint};
+pub(crate) use cuda::{open_gpus, visible_gpus};
 pub use routine::Usage;
 pub(crate) use routine::*;
 

@@ -8,6 +8,16 @@ use crate::error::{Error, Result};
 
 const HOW: &str = "this build has no GPU support; rebuild with `--features cuda`";
 
+pub(crate) fn visible_gpus() -> Result<Vec<String>> {
+    Ok(Vec::new())
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn describe_driver() -> String {
+    HOW.into()
+}
+
+#[cfg(feature = "cli")]
 pub(crate) fn gpu_count() -> usize {
     0
 }

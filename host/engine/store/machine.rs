@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::Transport;
 use super::arena::Arena;
 use super::ledger::{Ledger, Pool};
 use super::meetings::Meetings;
-use crate::backend::comm::{Call, Comm};
-use crate::backend::device::{Cpu, Device, Gpu, Identity, Mark, Queue, gpu_count, open_gpus};
+use super::{Transport, binding};
+use crate::backend::comm::{Call, Comm, leave_before_the_driver};
+use crate::backend::device::{Cpu, Device, Gpu, Identity, Mark, Queue, open_gpus};
 use crate::error::{Result, Site};
 
 /// What the user may choose about the devices.
@@ -54,9 +54,10 @@ pub(crate) struct Machine {
 impl Machine {
     pub fn open(comm: Comm, choice: &Choice, site: Site) -> Result<Self> {
         let call = Call::new("opening the devices", site);
+        let wanted = binding::devices(&comm, call, choice.devices.as_deref())?;
         let opened = {
             let _watched = comm.enter_call(call);
-            open_devices(&comm, choice)
+            open_devices(&wanted, choice.threads.unwrap_or(comm.threads()))
         };
         let (cpu, devices) = comm.agree(call, opened)?;
         let mut mine: Vec<_> = devices.iter().map(|device| device.identity().clone()).collect();
@@ -68,13 +69,13 @@ impl Machine {
         comm.describe(call, &names, &format!("{models}; transport {}", choice.transport))?;
 
         let all = comm.all_gather(call, &(mine, choice.transport))?;
-        let transport = all[0].1;
+        let asked = all[0].1;
         let of_rank = |(rank, (identities, _)): (usize, (Vec<Identity>, _))| {
             identities.into_iter().map(move |identity| Shard { rank, identity })
         };
         let shards: Vec<_> = all.into_iter().enumerate().flat_map(of_rank).collect();
         let first = shards.partition_point(|shard| shard.rank < comm.rank());
-        comm.agree(call, transport.check(&comm))?;
+        let transport = asked.for_job(&comm, &shards);
         let (mut ledger, room) = (ledger(&comm, &shards), cpu.identity().free_bytes);
         ledger.idle_cpu = (comm.size() == 1).then(|| room.min(choice.memory.unwrap_or(room)));
         let mut machine = Self {
@@ -89,7 +90,9 @@ impl Machine {
             transport,
             comm,
         };
-        machine.open_ipc(call).map(|()| machine)
+        machine.open_ipc(call)?;
+        machine.log_ways();
+        Ok(machine)
     }
 
     /// The place of a shard among those of this rank, if it is one of them.
@@ -150,31 +153,15 @@ impl Drop for Machine {
 
 type Opened = (Rc<Cpu>, Vec<Rc<dyn Device>>);
 
-fn open_devices(comm: &Comm, choice: &Choice) -> Result<Opened> {
-    let (place, ranks) = (comm.node_rank(), comm.node_size());
-    let cpu = Rc::new(Cpu::new(choice.threads.unwrap_or_else(|| share_of_cores(ranks)))?);
-    let wanted = choice.devices.clone().unwrap_or_else(|| bind(gpu_count(), place, ranks));
+fn open_devices(wanted: &[Option<usize>], threads: usize) -> Result<Opened> {
+    let cpu = Rc::new(Cpu::new(threads)?);
     let mut gpus = open_gpus(&Vec::from_iter(wanted.iter().flatten().copied()))?.into_iter();
+    if gpus.len() > 0 {
+        leave_before_the_driver();
+    }
     let device = |wanted: &Option<usize>| wanted.and_then(|_| gpus.next()).unwrap_or(cpu.clone());
     let devices = wanted.iter().map(device).collect();
     Ok((cpu, devices))
-}
-
-/// The devices of the rank at `place` among `ranks` on a node where it sees `gpus`.
-fn bind(gpus: usize, place: usize, ranks: usize) -> Vec<Option<usize>> {
-    match gpus {
-        0 => vec![None],
-        _ if gpus < ranks => vec![Some(place * gpus / ranks)],
-        _ => (place * (gpus / ranks)..(place + 1) * (gpus / ranks)).map(Some).collect(),
-    }
-}
-
-/// A launcher may have bound this rank to some cores, which other ranks may or may not share.
-fn share_of_cores(ranks: usize) -> usize {
-    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    // SAFETY: `sysconf` only reads.
-    let online = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize;
-    allowed.min(online / ranks).max(1)
 }
 
 fn ledger(comm: &Comm, shards: &[Shard]) -> Ledger {
@@ -197,19 +184,4 @@ fn ledger(comm: &Comm, shards: &[Shard]) -> Ledger {
     });
     let pool_of = pool_of.collect();
     Ledger::new(pools, pool_of)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::bind;
-
-    #[test]
-    fn ranks_take_gpus_by_their_place_on_the_node() {
-        assert_eq!(bind(0, 1, 2), [None]);
-        assert_eq!(bind(4, 0, 1), [0, 1, 2, 3].map(Some));
-        assert_eq!(bind(4, 1, 2), [Some(2), Some(3)]);
-        assert_eq!([0, 1, 2, 3].map(|place| bind(2, place, 4)[0]), [0, 0, 1, 1].map(Some));
-        // A scheduler that shows each rank its own GPU alone.
-        assert_eq!(bind(1, 3, 4), [Some(0)]);
-    }
 }

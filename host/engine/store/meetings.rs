@@ -52,11 +52,11 @@ impl Machine {
         let ranks = (0..gpus.len()).filter(|&rank| gpus[rank] > 0);
         let mut hosts = std::collections::BTreeSet::new();
         let has_pairs = ranks.into_iter().any(|rank| !hosts.insert(self.comm.host_of(rank)));
-        if !has_pairs || !matches!(self.transport, Transport::Auto | Transport::Ipc) {
+        if !has_pairs || matches!(self.transport, Transport::CudaAware | Transport::Staging) {
             return Ok(());
         }
         match self.try_ipc(call, &gpus) {
-            Err(error) if self.transport == Transport::Auto && !self.comm.is_broken() => {
+            Err(error) if self.transport != Transport::Ipc && !self.comm.is_broken() => {
                 self.comm.log(&format!("CUDA IPC is not used: {error}"));
                 self.meetings.uses_ipc = false;
                 self.meetings.neighbours = None;

@@ -2,6 +2,7 @@
 //! of fields, scalars and maps. Nothing here runs a statement.
 
 mod arena;
+mod binding;
 mod cells;
 mod cuboid;
 mod derived;
@@ -38,6 +39,8 @@ pub(crate) use map::{MapPart, MapStore, Order, bits_for};
 pub(crate) use partition::{Partition, axes_of, cut_by_weights, least_surface};
 pub(crate) use route::{Message, Route};
 pub(crate) use shares::Shares;
+#[cfg(feature = "cli")]
+pub(crate) use ways::Pair;
 pub use ways::Transport;
 pub(crate) use ways::Way;
 

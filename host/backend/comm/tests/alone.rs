@@ -80,3 +80,20 @@ fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() {
         crate::backend::comm::wire::open(Host::Launcher, Some(launch), &mut || Ok(())).err();
     assert!(has_line(&error.unwrap().to_string(), "without MPI*PMI_SIZE*--features mpi"));
 }
+
+#[test]
+fn slurm_tells_how_many_tasks_share_this_node() {
+    use crate::backend::comm::Seat;
+    let on_node = |node: &str| {
+        let set = [
+            ("SLURM_STEP_TASKS_PER_NODE", "4(x2),3"),
+            ("SLURM_NODEID", node),
+            ("SLURM_LOCALID", "2"),
+        ];
+        Seat::from_variables(|name| {
+            set.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into())
+        })
+    };
+    let seat = |count| Some(Seat { place: 2, count });
+    assert_eq!(["0", "1", "2", "3"].map(on_node), [seat(4), seat(4), seat(3), None]);
+}

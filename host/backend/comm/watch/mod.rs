@@ -29,7 +29,7 @@ pub(super) const LINGER: Duration = Duration::from_millis(200);
 pub(super) const GRACE: Duration = Duration::from_millis(1000);
 
 pub(super) struct Watch {
-    pub deadline: Option<Duration>,
+    deadline: Mutex<Option<Duration>>,
     pub take_over: bool,
     pub ring: ring::Ring,
     /// The open regions, innermost last.
@@ -129,7 +129,7 @@ impl Drop for Running<'_> {
 impl Watch {
     pub fn new(deadline: Option<Duration>, take_over: bool) -> Arc<Self> {
         Arc::new(Self {
-            deadline,
+            deadline: Mutex::new(deadline),
             take_over,
             ring: ring::Ring::default(),
             regions: Mutex::new(Vec::with_capacity(8)),
@@ -143,6 +143,14 @@ impl Watch {
             has_accepted: AtomicBool::new(false),
             failure: OnceLock::new(),
         })
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        *lock(&self.deadline)
+    }
+
+    pub fn set_deadline(&self, deadline: Option<Duration>) {
+        *lock(&self.deadline) = deadline;
     }
 
     /// Says which rank this is, before the places of the others are known.
@@ -173,8 +181,10 @@ impl Watch {
     }
 
     pub fn open_log(&self, folder: &Path, rank: usize, head: &str) -> Result<()> {
-        let log = log::Log::open(folder, rank)?;
-        self.log.get_or_init(|| log).write(head);
+        if self.log.get().is_none() {
+            let log = log::Log::open(folder, rank)?;
+            self.log.get_or_init(|| log).write(head);
+        }
         Ok(())
     }
 
@@ -197,7 +207,7 @@ impl Watch {
         let (roster, board) = (self.roster(), self.board());
         let report = Report {
             cause: board.alarm().unwrap_or(cause),
-            deadline: self.deadline.unwrap_or_default(),
+            deadline: self.deadline().unwrap_or_default(),
             states: &board.states,
             places: &roster.places,
             only_node: (!all_asked).then(|| roster.here().node),

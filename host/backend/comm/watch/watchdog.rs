@@ -93,7 +93,7 @@ impl Rounds {
         let is_watched = is_inside || lock(&watch.wait).is_some();
         let has_moved = std::mem::replace(&mut self.progress, progress) != progress;
         self.still = if is_watched && !has_moved { self.still + gap } else { Duration::ZERO };
-        watch.deadline.is_some_and(|deadline| self.still > deadline)
+        watch.deadline().is_some_and(|deadline| self.still > deadline)
     }
 
     /// Answers, and reports for the node if none of its ranks is able to ask the whole job.

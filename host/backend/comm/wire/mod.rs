@@ -7,9 +7,9 @@ mod solo;
 use std::rc::Rc;
 
 #[cfg(feature = "mpi")]
-pub(super) use mpi::{abort, finalize, is_running};
+pub(super) use mpi::{abort, denies_cuda, finalize, is_running};
 #[cfg(not(feature = "mpi"))]
-pub(super) use solo::{abort, finalize, is_running};
+pub(super) use solo::{abort, denies_cuda, finalize, is_running};
 
 use super::Host;
 use super::frame::Combine;
@@ -89,8 +89,6 @@ pub(super) trait Wire {
     /// The highest tag, at least 32767.
     fn last_tag(&self) -> u32;
 
-    fn is_cuda_aware(&self) -> bool;
-
     fn fortran_handle(&self) -> Option<i32>;
 
     /// The last call, made only if nothing is in flight.
@@ -137,7 +135,7 @@ pub(super) fn open(
     pause: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Link> {
     match (host, launch) {
-        (Host::Launcher, None) => Ok(solo::open()),
+        (Host::Launcher, None) | (Host::Alone, _) => Ok(solo::open()),
         (Host::Launcher, Some(launch)) => mpi::launch(launch, pause),
         (Host::Fortran(handle), _) => mpi::visit(handle, pause),
     }
@@ -151,13 +149,14 @@ pub(super) fn open(
     _pause: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Link> {
     let problem = match (host, launch.filter(|launch| launch.least_size() > 1)) {
-        (Host::Launcher, None) => return Ok(solo::open()),
+        (Host::Launcher, None) | (Host::Alone, _) => return Ok(solo::open()),
         (Host::Launcher, Some(Launch { variable, .. })) => {
             format!("it was started as one of several ranks ({variable} is set)")
         }
         (Host::Fortran(_), _) => "it was given a communicator".into(),
     };
     Err(crate::error::Error::Input(format!(
-        "this program was built without MPI, but {problem}; build it with `--features mpi`"
+        "this program was built without MPI, but {problem}; build it with `--features mpi`, or \
+         set KERNWEAVE_ALONE=1 to run each process by itself"
     )))
 }

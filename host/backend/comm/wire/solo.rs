@@ -21,6 +21,11 @@ pub(super) fn open() -> Link {
     }
 }
 
+#[cfg(not(feature = "mpi"))]
+pub(in crate::backend::comm) fn denies_cuda(_library: &str) -> bool {
+    false
+}
+
 /// MPI never runs in a build without it.
 #[cfg(not(feature = "mpi"))]
 pub(in crate::backend::comm) fn is_running() -> bool {
@@ -140,10 +145,6 @@ impl Wire for Solo {
 
     fn last_tag(&self) -> u32 {
         i32::MAX as u32
-    }
-
-    fn is_cuda_aware(&self) -> bool {
-        false
     }
 
     fn fortran_handle(&self) -> Option<i32> {

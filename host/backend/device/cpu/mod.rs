@@ -13,7 +13,8 @@ use std::ptr::copy_nonoverlapping;
 use std::rc::Rc;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Pid, Process, RefreshKind, System};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate};
 
 pub(super) use chain::forecast;
 use panic::catch_panic;
@@ -41,10 +42,14 @@ impl Cpu {
             .map_err(|e| Error::Device(format!("cannot start threads: {e}")))?;
         let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
         let system = System::new_with_specifics(wanted.with_cpu(CpuRefreshKind::nothing()));
-        let system =
+        let mut system =
             system.map_err(|e| Error::Device(format!("cannot read this machine's memory: {e}")))?;
-        let allowed =
-            system.cgroup_limits().map(|group| group.total_memory.saturating_sub(group.rss));
+        // A scheduler limits the job's own cgroup, or one above it.
+        let own = Pid::from_u32(std::process::id());
+        let refreshed = ProcessesToUpdate::Some(&[own]);
+        system.refresh_processes_specifics(refreshed, false, ProcessRefreshKind::nothing());
+        let limits = system.process(own).and_then(Process::cgroup_limits);
+        let allowed = limits.map(|group| group.total_memory.saturating_sub(group.rss));
         let brand = system.cpus().first().map_or("", |cpu| cpu.brand()).trim();
         let identity = Identity {
             name: "cpu".into(),

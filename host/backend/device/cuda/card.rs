@@ -141,9 +141,9 @@ impl Card {
         let (mut model, mut total) = ([0_u8; 256], 0);
         self.reap();
         // SAFETY: the calls only write their results, and the name within the given length.
-        let (uuid, free) = unsafe {
+        let free = unsafe {
             cu!(cuDeviceGetName(model.as_mut_ptr().cast(), 255, self.device))?;
-            (get!(cuDeviceGetUuid(self.device))?, get!(cuMemGetInfo_v2(&raw mut total))?)
+            get!(cuMemGetInfo_v2(&raw mut total))?
         };
         let most_shared = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
         Ok(Identity {
@@ -151,7 +151,7 @@ impl Card {
             shared_bytes: unsafe { get!(cuDeviceGetAttribute(most_shared, self.device)) }? as u32,
             name: self.name.clone(),
             model: text_of(&model),
-            hardware: uuid.bytes.map(|byte| format!("{byte:02x}")).concat(),
+            hardware: uuid_of(self.device)?,
             free_bytes: (free as u64).saturating_sub(RESERVE),
         })
     }
@@ -351,6 +351,13 @@ impl Card {
             freed == Err(driver::NOT_READY)
         });
     }
+}
+
+/// That of a MIG slice is its own, and not its card's.
+pub(super) fn uuid_of(device: sys::CUdevice) -> Outcome<String> {
+    // SAFETY: the call only writes its result.
+    let uuid = unsafe { get!(cuDeviceGetUuid_v2(device)) }?;
+    Ok(uuid.bytes.map(|byte| format!("{byte:02x}")).concat())
 }
 
 /// Zeroed host memory that every GPU reaches at the same address.

@@ -26,6 +26,40 @@ fn visible() -> Outcome<usize> {
     unsafe { cu!(cuInit(0)).and_then(|()| get!(cuDeviceGetCount())).map(|count| count as usize) }
 }
 
+/// The UUIDs of those. It is an error if there are none, though the job was given some.
+pub(crate) fn visible_gpus() -> Result<Vec<String>> {
+    // SAFETY: the call only writes its result.
+    let uuid = |ordinal| unsafe { get!(cuDeviceGet(ordinal as i32)) }.and_then(card::uuid_of);
+    let cause = match visible().and_then(|count| (0..count).map(uuid).collect::<Outcome<Vec<_>>>())
+    {
+        Ok(uuids) if !uuids.is_empty() => return Ok(uuids),
+        Ok(_) => "the driver shows none".into(),
+        Err(failure) => failure.to_string(),
+    };
+    // Schedulers set it to the job's GPUs: numbers or UUIDs. Any other value hides them all.
+    let given = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    if given.starts_with(|first: char| first.is_ascii_digit())
+        || given.starts_with("GPU-")
+        || given.starts_with("MIG-")
+    {
+        return Err(Error::Input(format!(
+            "this job was given GPUs (CUDA_VISIBLE_DEVICES={given}), but cannot open any: {cause}; set \
+             KERNWEAVE_DEVICES=cpu to run without them"
+        )));
+    }
+    Ok(Vec::new())
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn describe_driver() -> String {
+    // SAFETY: the call only writes its result.
+    match visible().and_then(|_| unsafe { get!(cuDriverGetVersion()) }) {
+        Ok(version) => format!("for CUDA {}.{}", version / 1000, version % 1000 / 10),
+        Err(failure) => format!("none that works, so the CPU is used: {failure}"),
+    }
+}
+
+#[cfg(feature = "cli")]
 pub(crate) fn gpu_count() -> usize {
     visible().unwrap_or(0)
 }

@@ -202,10 +202,6 @@ impl Wire for Data {
         self.last_tag
     }
 
-    fn is_cuda_aware(&self) -> bool {
-        super::is_cuda_aware()
-    }
-
     fn fortran_handle(&self) -> Option<i32> {
         // SAFETY: `theirs` is a communicator until `free`.
         Some(unsafe { ffi::RSMPI_Comm_c2f(self.theirs) })

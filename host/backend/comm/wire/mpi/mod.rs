@@ -21,6 +21,7 @@ pub(super) fn launch(launch: Launch, pause: &mut dyn FnMut() -> Result<()>) -> R
     }
     let must_finalize = !mpi::environment::is_initialized();
     if must_finalize {
+        require_gpu_layer()?;
         // Full thread support would slow every message, and only one thread calls MPI at a time.
         // SAFETY: MPI has not been initialised, and it accepts null for the arguments of `main`.
         check(unsafe {
@@ -33,11 +34,27 @@ pub(super) fn launch(launch: Launch, pause: &mut dyn FnMut() -> Result<()>) -> R
     if link.size == 1 && launch.least_size() > 1 {
         return Err(Error::Input(format!(
             "this process was started as one of several ranks ({} is set), but {} sees it alone; \
-             use the launcher of that MPI, or give srun the right --mpi",
+             use the launcher of that MPI, give srun the right --mpi, or set KERNWEAVE_ALONE=1 \
+             to run each process by itself",
             launch.variable, link.version
         )));
     }
     Ok(Link { must_finalize, ..link })
+}
+
+/// Cray's MPI aborts at its start if it is to take a GPU's memory, and its library for that is not loaded.
+fn require_gpu_layer() -> Result<()> {
+    let is_wanted = std::env::var_os("MPICH_GPU_SUPPORT_ENABLED").is_some_and(|value| value == "1");
+    let is_crays = || mpi::environment::library_version().is_ok_and(|text| text.contains("CRAY"));
+    let is_loaded = || {
+        std::fs::read_to_string("/proc/self/maps").map_or(true, |maps| maps.contains("libmpi_gtl_"))
+    };
+    if is_wanted && is_crays() && !is_loaded() {
+        let cause = "MPICH_GPU_SUPPORT_ENABLED is 1, but Cray's GTL library is not loaded; set \
+                     LD_PRELOAD=libmpi_gtl_cuda.so, or MPICH_GPU_SUPPORT_ENABLED=0";
+        return Err(Error::Input(cause.into()));
+    }
+    Ok(())
 }
 
 /// Joins the ranks of the application's communicator.
@@ -163,13 +180,13 @@ fn explain(code: c_int) -> String {
     )
 }
 
-/// Asks through an extension of Open MPI and MPICH, which other libraries may lack.
-fn is_cuda_aware() -> bool {
+/// Only Open MPI is asked, since MPICH 3.4, on which Cray's is built, aborts at the question.
+pub(in crate::backend::comm) fn denies_cuda(library: &str) -> bool {
     // SAFETY: wherever this symbol exists it is `int MPIX_Query_cuda_support(void)`.
     unsafe {
         let query = libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Query_cuda_support".as_ptr());
         let query = std::mem::transmute::<*mut c_void, Option<extern "C" fn() -> c_int>>(query);
-        query.is_some_and(|query| query() == 1)
+        library.starts_with("Open MPI") && query.is_none_or(|query| query() == 0)
     }
 }
 
