@@ -51,6 +51,17 @@ typedef struct kw_world kw_world;
 extern "C" {
 #endif // __cplusplus
 
+// Has a function stand for A, until a call with NULL. The solver's matrix, if it has one, then only
+// makes the preconditioner.
+//
+// `apply` gets the `context`, sets this rank's `rows` values of y = A x, and returns 0; any other
+// number ends the call with KW_BAD_INPUT. All ranks call it together, so it may use MPI, but not this
+// library. Its vectors lie where the result of kw_solver_solve or kw_solver_multiply does: on the
+// host, or on that GPU, where its work must be done or on the default stream when it returns.
+int kw_solver_set_operator(struct kw_solver *solver,
+                           int (*apply)(void *context, int64_t rows, double *y, const double *x),
+                           void *context);
+
 // What went wrong in this thread's latest call that failed. The text lasts until the next such call.
 const char *kw_error(void);
 
