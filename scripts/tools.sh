@@ -49,14 +49,8 @@ find_driver() {
     return 1
 }
 
-# cust links against lib64/libcuda.so under CUDA_LIBRARY_PATH, and needs no more of a toolkit.
-link_against() {
-    export CUDA_LIBRARY_PATH=$target/cuda
-    mkdir -p "$CUDA_LIBRARY_PATH/lib64"
-    [[ $1 -ef $CUDA_LIBRARY_PATH/lib64/libcuda.so ]] || ln -sf "$1" "$CUDA_LIBRARY_PATH/lib64/libcuda.so"
-}
-
-# Links against the driver or, without one, against NVIDIA's stub, which programs then load too.
+# The feature `cust` links against lib64/libcuda.so under CUDA_LIBRARY_PATH. This gives it the driver or,
+# without one, NVIDIA's stub, which programs then load too.
 need_libcuda() {
     local library stubs=$cache/driver/stubs
     if ! library=$(find_driver); then
@@ -68,7 +62,9 @@ need_libcuda() {
         fi
         export LD_LIBRARY_PATH=$stubs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     fi
-    link_against "$library"
+    export CUDA_LIBRARY_PATH=$target/cuda
+    mkdir -p "$CUDA_LIBRARY_PATH/lib64"
+    [[ $library -ef $CUDA_LIBRARY_PATH/lib64/libcuda.so ]] || ln -sf "$library" "$CUDA_LIBRARY_PATH/lib64/libcuda.so"
 }
 
 # The mpi crate reads MPI's headers through libclang.

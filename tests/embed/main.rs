@@ -5,7 +5,7 @@ mod common;
 
 mod arrays;
 mod borrowed;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cust")]
 mod device;
 #[cfg(all(feature = "capi", feature = "mpi"))]
 mod foreign;

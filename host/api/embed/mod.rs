@@ -2,7 +2,7 @@
 
 mod blocks;
 mod borrowed;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cust")]
 mod cust;
 mod loan;
 pub(crate) mod memory;

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::driver::{Config, Current, FlagOp, OVERLAP, Outcome, cu, sys};
+use super::driver::{Config, Current, FlagOp, OVERLAP, Outcome};
+use super::sys;
 
 /// The handles of one shard's stream.
 #[derive(Clone, Copy)]
@@ -92,7 +93,7 @@ impl<'a> Submission<'a> {
         let Lane { context, stream, .. } = self.lanes[lane];
         if std::mem::replace(&mut self.context, context) != context {
             // SAFETY: the context is retained for the life of the process.
-            unsafe { cu!(cuCtxSetCurrent(context))? };
+            unsafe { sys::cuCtxSetCurrent(context)? };
         }
         Ok(stream)
     }
@@ -107,13 +108,13 @@ impl<'a> Submission<'a> {
 
     fn arrive(&mut self, lane: usize) -> Outcome {
         // SAFETY: both handles are alive.
-        unsafe { cu!(cuEventRecord(self.lanes[lane].arrived, self.stream(lane)?)) }
+        unsafe { sys::cuEventRecord(self.lanes[lane].arrived, self.stream(lane)?) }
     }
 
     fn follow(&mut self, before: usize, after: usize) -> Outcome {
         self.follows_a_launch[after] = false;
         // SAFETY: both handles are alive.
-        unsafe { cu!(cuStreamWaitEvent(self.stream(after)?, self.lanes[before].arrived, 0)) }
+        unsafe { sys::cuStreamWaitEvent(self.stream(after)?, self.lanes[before].arrived, 0) }
     }
 
     /// An arrival in an earlier batch needs no wait, since this batch follows all of that one.
@@ -140,12 +141,12 @@ impl<'a> Submission<'a> {
                     let mut params = [words.as_ptr() as *mut c_void];
                     launch(stream, function as sys::CUfunction, shape, &mut params, overlaps)
                 }
-                Action::Clear(address) => cu!(cuMemsetD32Async(address, 0, 1, stream)),
+                Action::Clear(address) => sys::cuMemsetD32Async(address, 0, 1, stream),
                 Action::Signal => operate(stream, write(1)),
                 Action::Wait => {
                     operate(stream, words.iter().map(|&flag| FlagOp::wait(flag)).chain(write(0)))
                 }
-                Action::Stamp(event) => cu!(cuEventRecord(event as sys::CUevent, stream)),
+                Action::Stamp(event) => sys::cuEventRecord(event as sys::CUevent, stream),
                 Action::Arrive => {
                     self.has_arrived = true;
                     (0..self.lanes.len()).try_for_each(|lane| self.arrive(lane))
@@ -161,7 +162,7 @@ unsafe fn operate(stream: sys::CUstream, operations: impl Iterator<Item = FlagOp
     const MOST_AT_ONCE: usize = 255;
     // SAFETY: the caller's promise.
     Vec::from_iter(operations).chunks(MOST_AT_ONCE).try_for_each(|some| unsafe {
-        cu!(cuStreamBatchMemOp_v2(stream, some.len() as u32, some.as_ptr(), 0))
+        sys::cuStreamBatchMemOp_v2(stream, some.len() as u32, some.as_ptr(), 0)
     })
 }
 
@@ -180,8 +181,8 @@ pub(super) unsafe fn launch(
     // SAFETY: the caller's promise.
     unsafe {
         if overlaps {
-            return cu!(cuLaunchKernelEx(&raw const config, function, params, null_mut()));
+            return sys::cuLaunchKernelEx(&raw const config, function, params, null_mut());
         }
-        cu!(cuLaunchKernel(function, bx, by, bz, tx, ty, tz, shared, stream, params, null_mut()))
+        sys::cuLaunchKernel(function, bx, by, bz, tx, ty, tz, shared, stream, params, null_mut())
     }
 }

@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option as Jit};
-use super::driver::{self, Current, Event, Failure, OUT_OF_MEMORY, Outcome, cu, get};
+use super::driver::{self, Current, Event, Failure, OUT_OF_MEMORY, Outcome, get};
+use super::sys;
 use crate::backend::device::ptx::{self, Target, Variant, Walk};
 use crate::backend::device::{Identity, Launch, Routine, Space, Usage};
 use crate::error::{Error, Result};
@@ -98,12 +98,12 @@ impl Card {
         unsafe {
             let device = get!(cuDeviceGet(ordinal as i32))?;
             let attribute = |which| get!(cuDeviceGetAttribute(which, device));
-            let generation = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-            let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+            let generation = attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let processors = attribute(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
             let context = get!(cuDevicePrimaryCtxRetain(device))?;
             // A CUDA-aware MPI expects the thread to have a context.
             if get!(cuCtxGetCurrent()).is_ok_and(sys::CUcontext::is_null) {
-                cu!(cuCtxSetCurrent(context))?;
+                sys::cuCtxSetCurrent(context)?;
             }
             let _current = Current::enter(context);
             let fault = pinned(size_of::<Fault>())? as *const Fault;
@@ -127,7 +127,7 @@ impl Card {
         const ALREADY_ENABLED: Failure = Failure(704);
         let _current = self.enter();
         // SAFETY: both contexts are alive.
-        let enabled = unsafe { cu!(cuCtxEnablePeerAccess(other.context, 0)) };
+        let enabled = unsafe { sys::cuCtxEnablePeerAccess(other.context, 0) };
         if matches!(enabled, Ok(()) | Err(ALREADY_ENABLED)) {
             self.peers.borrow_mut().push(other.name.clone());
         }
@@ -142,10 +142,10 @@ impl Card {
         self.reap();
         // SAFETY: the calls only write their results, and the name within the given length.
         let free = unsafe {
-            cu!(cuDeviceGetName(model.as_mut_ptr().cast(), 255, self.device))?;
+            sys::cuDeviceGetName(model.as_mut_ptr().cast(), 255, self.device)?;
             get!(cuMemGetInfo_v2(&raw mut total))?
         };
-        let most_shared = Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+        let most_shared = sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
         Ok(Identity {
             // SAFETY: the call only writes its result.
             shared_bytes: unsafe { get!(cuDeviceGetAttribute(most_shared, self.device)) }? as u32,
@@ -236,10 +236,10 @@ impl Card {
     /// Lets a function have this much dynamic shared memory.
     pub fn allow(&self, function: &Function, shared_bytes: u32) -> Result<()> {
         if shared_bytes > function.shared_bytes.get() {
-            let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let most = sys::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let _current = self.enter();
             // SAFETY: the function is loaded.
-            unsafe { cu!(cuFuncSetAttribute(function.handle, most, shared_bytes as i32)) }
+            unsafe { sys::cuFuncSetAttribute(function.handle, most, shared_bytes as i32) }
                 .map_err(|failure| self.explain(failure))?;
             function.shared_bytes.set(shared_bytes);
         }
@@ -269,9 +269,7 @@ impl Card {
         threads: u32,
         declared: u32,
     ) -> Outcome<Function> {
-        use sys::CUfunction_attribute::{
-            CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NUM_REGS,
-        };
+        use sys::{CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NUM_REGS};
         // SAFETY: the function is loaded, and the calls only write their results.
         let [registers, local, blocks] = unsafe {
             [
@@ -292,7 +290,7 @@ impl Card {
     }
 
     fn compile(&self, text: &CStr, entry: &CStr, log: &mut [u8]) -> Outcome<sys::CUfunction> {
-        let mut options = [Jit::CU_JIT_ERROR_LOG_BUFFER, Jit::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut options = [sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
         let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
         // SAFETY: the text ends in 0, and the options match their values.
@@ -308,8 +306,8 @@ impl Card {
             if let Ok(fault) =
                 get!(cuModuleGetGlobal_v2(std::ptr::null_mut(), module, c"kw_fault".as_ptr()))
             {
-                cu!(cuMemcpyHtoD_v2(fault, (&raw const self.fault).cast(), 8))?;
-                cu!(cuStreamSynchronize(std::ptr::null_mut()))?;
+                sys::cuMemcpyHtoD_v2(fault, (&raw const self.fault).cast(), 8)?;
+                sys::cuStreamSynchronize(std::ptr::null_mut())?;
             }
             Ok(function)
         }
@@ -321,7 +319,7 @@ impl Card {
         match allocate() {
             Err(OUT_OF_MEMORY) if !self.retired.borrow().is_empty() => {
                 // SAFETY: the events are alive.
-                let wait = |(_, after): &(_, Event)| unsafe { cu!(cuEventSynchronize(after.0)) };
+                let wait = |(_, after): &(_, Event)| unsafe { sys::cuEventSynchronize(after.0) };
                 self.retired.borrow().iter().try_for_each(wait)?;
                 self.reap();
                 allocate()
@@ -342,11 +340,11 @@ impl Card {
         let _current = self.enter();
         // SAFETY: the memory has no owner, and the work that used it is done.
         self.retired.borrow_mut().retain(|(leftover, after)| unsafe {
-            let freed = cu!(cuEventQuery(after.0)).and_then(|()| match *leftover {
-                Leftover::Memory(Space::Staging, address) => cu!(cuMemFreeHost(address as _)),
-                Leftover::Memory(_, address) => cu!(cuMemFree_v2(address)),
-                Leftover::Import(address) => cu!(cuIpcCloseMemHandle(address)),
-                Leftover::Registration(address, _) => cu!(cuMemHostUnregister(address as _)),
+            let freed = sys::cuEventQuery(after.0).and_then(|()| match *leftover {
+                Leftover::Memory(Space::Staging, address) => sys::cuMemFreeHost(address as _),
+                Leftover::Memory(_, address) => sys::cuMemFree_v2(address),
+                Leftover::Import(address) => sys::cuIpcCloseMemHandle(address),
+                Leftover::Registration(address, _) => sys::cuMemHostUnregister(address as _),
             });
             freed == Err(driver::NOT_READY)
         });
@@ -357,7 +355,7 @@ impl Card {
 pub(super) fn uuid_of(device: sys::CUdevice) -> Outcome<String> {
     // SAFETY: the call only writes its result.
     let uuid = unsafe { get!(cuDeviceGetUuid_v2(device)) }?;
-    Ok(uuid.bytes.map(|byte| format!("{byte:02x}")).concat())
+    Ok(uuid.map(|byte| format!("{byte:02x}")).concat())
 }
 
 /// Zeroed host memory that every GPU reaches at the same address.

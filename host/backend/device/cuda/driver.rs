@@ -1,51 +1,13 @@
-//! Calls of the CUDA driver, and the handles that must be given back to it.
-//!
-//! Each function is looked up at its first call. So a program starts where there is no driver, and
-//! can use functions that are newer than `cust` or than the oldest driver that it runs on.
+//! The failures of the CUDA driver, and the handles that must be given back to it.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-/// The types of the driver's functions. Nothing is linked through these declarations.
-pub(super) mod sys {
-    use std::ffi::c_void;
+use super::sys;
 
-    pub use cust::sys::*;
-
-    use super::{Config, FlagOp};
-
-    unsafe extern "C" {
-        pub fn cuGetErrorString(code: u32, text: *mut *const std::ffi::c_char) -> CUresult;
-        pub fn cuLaunchKernelEx(
-            config: *const Config,
-            function: CUfunction,
-            params: *mut *mut c_void,
-            extra: *mut *mut c_void,
-        ) -> CUresult;
-        pub fn cuLibraryGetModule(module: *mut CUmodule, library: *mut c_void) -> CUresult;
-        pub fn cuLibraryLoadData(
-            library: *mut *mut c_void,
-            code: *const c_void,
-            jit_options: *mut CUjit_option,
-            jit_values: *mut *mut c_void,
-            jit_count: u32,
-            options: *mut u32,
-            values: *mut *mut c_void,
-            count: u32,
-        ) -> CUresult;
-        pub fn cuStreamBatchMemOp_v2(
-            stream: CUstream,
-            count: u32,
-            operations: *const FlagOp,
-            flags: u32,
-        ) -> CUresult;
-    }
-}
-
-/// A result code other than success. It is a plain number, because drivers return codes that the
-/// bindings' enum does not have.
+/// A result code other than success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Failure(pub u32);
 
@@ -55,10 +17,6 @@ const NO_DRIVER: Failure = Failure(u32::MAX);
 const OLD_DRIVER: Failure = Failure(u32::MAX - 1);
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
-
-pub(super) fn outcome(code: u32) -> Outcome {
-    if code == 0 { Ok(()) } else { Err(Failure(code)) }
-}
 
 /// The address of a function whose name ends in a 0.
 pub(super) fn look_up(name: &str) -> Outcome<usize> {
@@ -76,54 +34,11 @@ pub(super) fn look_up(name: &str) -> Outcome<usize> {
     }
 }
 
-/// The function at `address`, which must have the type that `_declared` would return.
-pub(super) unsafe fn typed<F: Recoded>(address: usize, _declared: impl FnOnce() -> F) -> F::Plain {
-    // SAFETY: the caller's promise. The C function returns the enum as a 32-bit integer.
-    unsafe { std::mem::transmute_copy(&address) }
-}
-
-/// Calls a function of [`sys`]. It needs an `unsafe` block.
-macro_rules! cu {
-    ($function:ident($($arg:expr),* $(,)?)) => {{
-        use $crate::backend::device::cuda::driver;
-        static ADDRESS: std::sync::OnceLock<driver::Outcome<usize>> = std::sync::OnceLock::new();
-        match *ADDRESS.get_or_init(|| driver::look_up(concat!(stringify!($function), "\0"))) {
-            Ok(address) => {
-                let function = driver::typed(address, || {
-                    let declared: unsafe extern "C" fn($(cu!(@any $arg)),*) -> _ =
-                        driver::sys::$function;
-                    declared
-                });
-                driver::outcome(function($($arg),*))
-            }
-            Err(failure) => Err(failure),
-        }
-    }};
-    (@any $arg:expr) => { _ };
-}
-pub(super) use cu;
-
-/// A driver function, seen as one that returns a number.
-pub(super) trait Recoded {
-    type Plain;
-}
-
-macro_rules! recoded {
-    () => {};
-    ($First:ident $($A:ident)*) => {
-        impl<$First, $($A),*> Recoded for unsafe extern "C" fn($First, $($A),*) -> sys::CUresult {
-            type Plain = unsafe extern "C" fn($First, $($A),*) -> u32;
-        }
-        recoded!($($A)*);
-    };
-}
-recoded!(A B C D E F G H I J K);
-
 /// Returns what a call writes through its first argument.
 macro_rules! get {
     ($function:ident($($arg:expr),* $(,)?)) => {{
         let mut value = std::mem::zeroed();
-        $crate::backend::device::cuda::driver::cu!($function(&raw mut value, $($arg),*)).map(|()| value)
+        $crate::backend::device::cuda::sys::$function(&raw mut value, $($arg),*).map(|()| value)
     }};
 }
 pub(super) use get;
@@ -138,7 +53,7 @@ impl fmt::Display for Failure {
         let mut text: *const c_char = std::ptr::null();
         // SAFETY: the driver gives a static string, or none.
         let text = unsafe {
-            let _ = cu!(cuGetErrorString(self.0, &raw mut text));
+            let _ = sys::cuGetErrorString(self.0, &raw mut text);
             if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
         };
         write!(f, "{} (CUDA error {})", text.to_string_lossy(), self.0)
@@ -151,7 +66,7 @@ pub(super) struct Current(());
 impl Current {
     pub fn enter(context: sys::CUcontext) -> Self {
         // SAFETY: the context is retained for the life of the process. A failure shows in the next call.
-        let _ = unsafe { cu!(cuCtxPushCurrent_v2(context)) };
+        let _ = unsafe { sys::cuCtxPushCurrent_v2(context) };
         Self(())
     }
 }
@@ -159,7 +74,7 @@ impl Current {
 impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: this undoes the push.
-        let _ = unsafe { cu!(cuCtxPopCurrent_v2(null_mut())) };
+        let _ = unsafe { sys::cuCtxPopCurrent_v2(null_mut()) };
     }
 }
 
@@ -170,7 +85,7 @@ macro_rules! handles {
         impl Drop for $Name {
             fn drop(&mut self) {
                 // SAFETY: this is the handle's one owner, and the driver waits for work that uses it.
-                let _ = unsafe { cu!($destroy(self.0)) };
+                let _ = unsafe { sys::$destroy(self.0) };
             }
         }
     )*};
@@ -186,21 +101,19 @@ impl Stream {
     /// A stream that does not wait for the application's default one.
     pub fn new() -> Outcome<Self> {
         // SAFETY: the call only writes the handle.
-        unsafe {
-            get!(cuStreamCreate(sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)).map(Self)
-        }
+        unsafe { get!(cuStreamCreate(sys::CU_STREAM_NON_BLOCKING)).map(Self) }
     }
 }
 
 impl Event {
     pub fn new(timed: bool) -> Outcome<Self> {
-        let flags = if timed { 0 } else { sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        let flags = if timed { 0 } else { sys::CU_EVENT_DISABLE_TIMING };
         // SAFETY: the call only writes the handle.
         unsafe { get!(cuEventCreate(flags)).map(Self) }
     }
 }
 
-/// `CUlaunchAttribute`, which is newer than the bindings.
+/// `CUlaunchAttribute`.
 #[repr(C)]
 pub struct Attribute {
     pub id: u32,
@@ -224,7 +137,7 @@ pub struct Config {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct FlagOp {
-    operation: sys::CUstreamBatchMemOpType,
+    operation: u32,
     address: u64,
     value: u64,
     /// Zeros ask to wait for at least the value, and to write it after all earlier writes.
@@ -234,15 +147,15 @@ pub struct FlagOp {
 impl FlagOp {
     /// Waits until either half of a flag is not 0.
     pub fn wait(address: u64) -> Self {
-        let operation = sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
+        let operation = sys::CU_STREAM_MEM_OP_WAIT_VALUE_64;
         Self { operation, address, value: 1, defaults: [0; 3] }
     }
 
     /// Writes its low half.
     pub fn write(address: u64, value: u64) -> Self {
-        let operation = sys::CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        let operation = sys::CU_STREAM_MEM_OP_WRITE_VALUE_32;
         Self { operation, address, value, defaults: [0; 3] }
     }
 }
 
-const _: () = assert!(size_of::<FlagOp>() == size_of::<sys::CUstreamBatchMemOpParams>());
+const _: () = assert!(size_of::<FlagOp>() == 48);

@@ -3,23 +3,21 @@
 use std::ptr::null_mut;
 
 use super::card::Card;
-use super::driver::sys::{self, CUpointer_attribute as Attribute};
-use super::driver::{NOT_READY, Outcome, cu};
+use super::driver::{NOT_READY, Outcome};
+use super::sys;
 use crate::backend::device::Span;
 use crate::error::Result;
 
 /// The kind of memory at an address, which is 0 for ordinary host memory, and the number of its GPU.
 /// The driver refuses if nobody has started it.
 fn ask(address: u64) -> Outcome<[u32; 2]> {
-    let mut questions = [
-        Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-    ];
+    let mut questions =
+        [sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, sys::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL];
     let mut answers = [0_u32; 2];
     let mut places = answers.each_mut().map(|answer| std::ptr::from_mut(answer).cast());
     // SAFETY: both attributes are 32 bits wide, and the driver does not follow the address.
     unsafe {
-        cu!(cuPointerGetAttributes(2, questions.as_mut_ptr(), places.as_mut_ptr(), address))?
+        sys::cuPointerGetAttributes(2, questions.as_mut_ptr(), places.as_mut_ptr(), address)?
     };
     Ok(answers)
 }
@@ -32,7 +30,7 @@ pub(super) fn is_known_to_the_driver(address: u64) -> bool {
 /// The GPU whose memory holds an address, unless it is the host's.
 pub(crate) fn gpu_holding(address: u64) -> Option<usize> {
     let [kind, ordinal] = ask(address).ok()?;
-    (kind == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32).then_some(ordinal as usize)
+    (kind == sys::CU_MEMORYTYPE_DEVICE).then_some(ordinal as usize)
 }
 
 /// Whether all work on a `CUstream` is done. The stream 0 is the default one of this GPU.
@@ -44,7 +42,7 @@ pub(crate) unsafe fn is_stream_idle(ordinal: usize, stream: usize) -> Result<boo
     let card = Card::get(ordinal)?;
     let _current = card.enter();
     // SAFETY: the caller's promise.
-    match unsafe { cu!(cuStreamQuery(stream as sys::CUstream)) } {
+    match unsafe { sys::cuStreamQuery(stream as sys::CUstream) } {
         Err(NOT_READY) => Ok(false),
         outcome => outcome.map(|()| true).map_err(|failure| card.explain(failure)),
     }
@@ -59,6 +57,6 @@ pub(crate) unsafe fn copy_foreign(ordinal: usize, Span { from, to, bytes }: Span
     let card = Card::get(ordinal)?;
     let _current = card.enter();
     // SAFETY: the caller's promise. A copy between GPUs may return before it has ended.
-    unsafe { cu!(cuMemcpy(to, from, bytes)).and_then(|()| cu!(cuStreamSynchronize(null_mut()))) }
+    unsafe { sys::cuMemcpy(to, from, bytes).and_then(|()| sys::cuStreamSynchronize(null_mut())) }
         .map_err(|failure| card.explain(failure))
 }

@@ -8,12 +8,13 @@ mod foreign;
 mod pool;
 mod queue;
 mod shard;
+mod sys;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 
 use std::rc::Rc;
 
-use driver::{Outcome, cu, get};
+use driver::{Outcome, get};
 pub(crate) use foreign::{copy_foreign, gpu_holding, is_stream_idle};
 
 use super::Device;
@@ -23,7 +24,7 @@ use crate::error::{Error, Result};
 /// The GPUs that `CUDA_VISIBLE_DEVICES` leaves.
 fn visible() -> Outcome<usize> {
     // SAFETY: the calls only write their results.
-    unsafe { cu!(cuInit(0)).and_then(|()| get!(cuDeviceGetCount())).map(|count| count as usize) }
+    unsafe { sys::cuInit(0).and_then(|()| get!(cuDeviceGetCount())).map(|count| count as usize) }
 }
 
 /// The UUIDs of those. It is an error if there are none, though the job was given some.

@@ -4,15 +4,13 @@
 //! another allocation of this process.
 
 use super::card::Card;
-use super::driver::{Outcome, cu, get, sys};
+use super::driver::{Outcome, get};
+use super::sys;
 
 pub(super) struct Pool(sys::CUmemoryPool);
 
 fn location(card: &Card) -> sys::CUmemLocation {
-    sys::CUmemLocation {
-        type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-        id: card.device,
-    }
+    sys::CUmemLocation { kind: sys::CU_MEM_LOCATION_TYPE_DEVICE, id: card.device }
 }
 
 impl Pool {
@@ -20,22 +18,20 @@ impl Pool {
     pub fn new<'a>(card: &Card, peers: impl Iterator<Item = &'a Card>) -> Outcome<Self> {
         let _current = card.enter();
         let properties = sys::CUmemPoolProps {
-            allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            kind: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handles: sys::CU_MEM_HANDLE_TYPE_NONE,
             location: location(card),
-            win32SecurityAttributes: std::ptr::null_mut(),
-            reserved: [0; 64],
+            defaults: [0; 9],
         };
-        let (threshold, mut all) =
-            (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        let (threshold, mut all) = (sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
         // SAFETY: the driver reads the arguments during the calls, and the threshold has 64 bits.
         unsafe {
             let pool = Self(get!(cuMemPoolCreate(&raw const properties))?);
-            cu!(cuMemPoolSetAttribute(pool.0, threshold, (&raw mut all).cast()))?;
+            sys::cuMemPoolSetAttribute(pool.0, threshold, (&raw mut all).cast())?;
             for peer in peers {
-                let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+                let flags = sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
                 let access = sys::CUmemAccessDesc { location: location(peer), flags };
-                cu!(cuMemPoolSetAccess(pool.0, &raw const access, 1))?;
+                sys::cuMemPoolSetAccess(pool.0, &raw const access, 1)?;
             }
             Ok(pool)
         }
@@ -51,6 +47,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner, and the driver keeps what is still in use.
-        let _ = unsafe { cu!(cuMemPoolDestroy(self.0)) };
+        let _ = unsafe { sys::cuMemPoolDestroy(self.0) };
     }
 }

@@ -13,9 +13,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::batch::{Action, Batch, Lane, Submission};
 use super::card::{Card, Function, Leftover};
+use super::driver::get;
 use super::driver::{Current, Event, Failure, Graph, NOT_READY, Outcome, Replay, Stream};
-use super::driver::{cu, get, sys};
 use super::pool::Pool;
+use super::sys;
 use crate::backend::device::{Mark, Queue};
 use crate::error::{Error, Result};
 
@@ -130,7 +131,7 @@ impl Streams {
         let _ = self.in_order(lane, |stream| {
             let after = Event::new(false)?;
             // SAFETY: both handles are alive.
-            unsafe { cu!(cuEventRecord(after.0, stream))? };
+            unsafe { sys::cuEventRecord(after.0, stream)? };
             self.cards[lane].retire(leftover, after);
             Ok(())
         });
@@ -178,17 +179,17 @@ impl Streams {
     fn capture(&self, batch: &Batch) -> Outcome<Replay> {
         let _current = self.cards[0].enter();
         let stream = self.lanes[0].stream;
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mode = sys::CU_STREAM_CAPTURE_MODE_RELAXED;
         let mut graph = null_mut();
         // SAFETY: captured work does not run.
         unsafe {
-            cu!(cuStreamBeginCapture_v2(stream, mode))?;
+            sys::cuStreamBeginCapture_v2(stream, mode)?;
             let submitted = batch.submit(&self.lanes);
-            let ended = cu!(cuStreamEndCapture(stream, &raw mut graph));
+            let ended = sys::cuStreamEndCapture(stream, &raw mut graph);
             submitted.and(ended)?;
             let graph = Graph(graph);
             let replay = Replay(get!(cuGraphInstantiateWithFlags(graph.0, 0))?);
-            cu!(cuGraphUpload(replay.0, stream)).map(|()| replay)
+            sys::cuGraphUpload(replay.0, stream).map(|()| replay)
         }
     }
 }
@@ -199,7 +200,7 @@ fn start(lanes: &[Lane], batch: &Batch, graph: Option<usize>) -> Outcome {
     unsafe {
         let Some(graph) = graph else { return batch.submit(lanes) };
         let _current = Current::enter(lanes[0].context);
-        cu!(cuGraphLaunch(graph as sys::CUgraphExec, lanes[0].stream))
+        sys::cuGraphLaunch(graph as sys::CUgraphExec, lanes[0].stream)
     }
 }
 
@@ -252,14 +253,14 @@ impl Queue for Streams {
             let event = marks.push_back_mut(oldest.map_or_else(|| Event::new(false), Ok)?);
             self.end.set(event.0 as usize);
             // SAFETY: both handles are alive.
-            unsafe { cu!(cuEventRecord(event.0, stream)) }.map(|()| Mark(event.0 as usize))
+            unsafe { sys::cuEventRecord(event.0, stream) }.map(|()| Mark(event.0 as usize))
         })
     }
 
     fn reached(&self, mark: Mark) -> Result<bool> {
         let _current = self.cards[0].enter();
         // SAFETY: a mark is an event that lives as long as the queue.
-        match unsafe { cu!(cuEventQuery(mark.0 as sys::CUevent)) } {
+        match unsafe { sys::cuEventQuery(mark.0 as sys::CUevent) } {
             Ok(()) if mark.0 == self.end.get() => {
                 self.running.borrow_mut().clear();
                 self.cards.iter().for_each(|card| card.reap());
@@ -275,7 +276,7 @@ impl Queue for Streams {
         let query = |lane: &Lane| {
             let _current = Current::enter(lane.context);
             // SAFETY: the stream is alive.
-            unsafe { cu!(cuStreamQuery(lane.stream)) }.err().filter(|&failure| failure != NOT_READY)
+            unsafe { sys::cuStreamQuery(lane.stream) }.err().filter(|&failure| failure != NOT_READY)
         };
         let failure = self.refused.get().copied().or_else(|| self.lanes.iter().find_map(query));
         failure.map_or(Ok(()), |failure| Err(self.explain(failure)))

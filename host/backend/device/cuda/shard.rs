@@ -7,10 +7,11 @@ use std::rc::Rc;
 use super::batch::{self, Action};
 use super::card::{Card, Function, Leftover, pinned};
 use super::compiled::{Compiled, raw_shape};
-use super::driver::{Event, Outcome, cu, get, sys};
+use super::driver::{Event, Outcome, get};
 use super::foreign::is_known_to_the_driver;
 use super::pool::Pool;
 use super::queue::Streams;
+use super::sys;
 use crate::backend::device::{Device, Foreign, Gate, Gpu, Identity, Launch, Queue};
 use crate::backend::device::{Routine, Shape, Space, Span, Stamp};
 use crate::error::{Error, Result};
@@ -90,7 +91,7 @@ impl Device for Shard {
             })?;
             if space != Space::Staging {
                 // SAFETY: the allocation has this size.
-                unsafe { cu!(cuMemsetD8Async(address, 0, bytes, stream))? };
+                unsafe { sys::cuMemsetD8Async(address, 0, bytes, stream)? };
             }
             Ok(address)
         })
@@ -103,7 +104,7 @@ impl Device for Shard {
         // SAFETY: the caller's promise. A failure has killed the context, and shows again.
         let _ = self
             .streams
-            .in_order(self.lane, |stream| unsafe { cu!(cuMemFreeAsync(address, stream)) });
+            .in_order(self.lane, |stream| unsafe { sys::cuMemFreeAsync(address, stream) });
     }
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
@@ -111,7 +112,7 @@ impl Device for Shard {
         // SAFETY: the caller's promise. The driver has read pageable memory when it returns.
         self.streams.in_order(self.lane, |stream| unsafe {
             let send = |to, pageable: &[u8]| {
-                cu!(cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), pageable.len(), stream))
+                sys::cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), pageable.len(), stream)
             };
             if !is_known_to_the_driver(bytes.as_ptr() as u64) {
                 return send(to, bytes);
@@ -125,8 +126,8 @@ impl Device for Shard {
     unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise.
         self.streams.in_order(self.lane, |stream| unsafe {
-            cu!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), stream))?;
-            cu!(cuStreamSynchronize(stream))
+            sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), stream)?;
+            sys::cuStreamSynchronize(stream)
         })
     }
 
@@ -161,7 +162,7 @@ impl Gpu for Shard {
     unsafe fn copy(&self, Span { from, to, bytes }: Span) -> Result<()> {
         // SAFETY: the caller's promise.
         self.streams
-            .in_order(self.lane, |stream| unsafe { cu!(cuMemcpyAsync(to, from, bytes, stream)) })
+            .in_order(self.lane, |stream| unsafe { sys::cuMemcpyAsync(to, from, bytes, stream) })
     }
 
     unsafe fn signal(&self, flags: &[u64]) {
@@ -181,7 +182,7 @@ impl Gpu for Shard {
         let how = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         let memory = address as *mut c_void;
         // SAFETY: the caller's promise.
-        self.in_context(|| unsafe { cu!(cuMemHostRegister_v2(memory, bytes, how)) })?;
+        self.in_context(|| unsafe { sys::cuMemHostRegister_v2(memory, bytes, how) })?;
         let held = self.hold(Leftover::Registration(address, owner));
         // SAFETY: the call only writes its result.
         if self.in_context(|| unsafe { get!(cuMemHostGetDevicePointer_v2(memory, 0)) })? != address
@@ -210,12 +211,12 @@ impl Gpu for Shard {
     fn export(&self, address: u64) -> Result<[u64; 8]> {
         // SAFETY: the call only writes the handle.
         let handle = self.in_context(|| unsafe { get!(cuIpcGetMemHandle(address)) })?;
-        Ok(bytemuck::cast(handle.reserved))
+        Ok(bytemuck::cast(handle.0))
     }
 
     fn import(&self, handle: [u64; 8]) -> Result<(u64, Box<dyn Any>)> {
-        let handle = sys::CUipcMemHandle { reserved: bytemuck::cast(handle) };
-        let how = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        let handle = sys::CUipcMemHandle(bytemuck::cast(handle));
+        let how = sys::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
         // SAFETY: the driver checks the handle.
         let address = self.in_context(|| unsafe { get!(cuIpcOpenMemHandle_v2(handle, how)) })?;
         Ok((address, self.hold(Leftover::Import(address))))

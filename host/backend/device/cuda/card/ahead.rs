@@ -10,7 +10,8 @@ use rayon::iter::{ParallelBridge, ParallelIterator};
 use rustc_hash::FxHashSet;
 
 use super::{Card, Function};
-use crate::backend::device::cuda::driver::{Current, cu, get, sys};
+use crate::backend::device::cuda::driver::{Current, get};
+use crate::backend::device::cuda::sys;
 use crate::backend::device::ptx::{self, Target, Variant};
 use crate::backend::device::{Launch, Routine};
 
