@@ -37,7 +37,7 @@ struct Place<'a> {
 
 pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     let world = flags.devices.iter().fold(World::builder(), Builder::devices);
-    let world = world.split([0; 0]).build()?;
+    let world = world.split([0; 0]).unobserved().build()?;
     let (machine, call) = (world.0.machine(), Call::new("counting GPUs", Location::caller()));
     let threads = machine.cpu.pool().current_num_threads();
     let ranks = machine.comm.all_gather(call, &(gpu_count(), threads, describe_driver()))?;

@@ -39,8 +39,8 @@ fn a_folder_that_is_not_shared_is_refused_before_the_work() {
     let folder = tempdir().unwrap();
     let run = two_hosts().env("HOSTS_PRIVATE", folder.path()).arg(program());
     let ran =
-        run.args("step heat --grid 8x8 --steps 1 --out").arg(folder.path().join("u.npy")).exits(2);
-    ran.says("host2");
+        run.args("step heat --grid 8x8 --steps 1 --out").arg(folder.path().join("u.npy")).exits(3);
+    ran.says("the folder must be one that all ranks share (rank 1 on host2)");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 

@@ -40,8 +40,8 @@ GIVES(cuEventCreate, intptr_t, 1)
 GIVES(cuMemAlloc_v2, intptr_t, calloc(bytes, 1), size_t bytes)
 GIVES(cuMemHostAlloc, intptr_t, calloc(bytes, 1), size_t bytes)
 GIVES(cuMemHostGetDevicePointer_v2, intptr_t, address, void *address)
-GIVES(cuGetErrorString, intptr_t, "the stand-in refuses")
 
+int cuGetErrorString(int code, const char **text) { return *text = "the stand-in refuses", 0; }
 int cuDeviceGetName(char *name, int len, int device) { return snprintf(name, len, "stand-in %c", gpus()[device]) < 0; }
 int cuDeviceGetUuid_v2(char *uuid, int device) { return !memset(uuid, gpus()[device], 16); }
 int cuDeviceGetUuid(char *uuid, int device) { return cuDeviceGetUuid_v2(uuid, getenv("STAND_IN_MIG") ? 0 : device); }

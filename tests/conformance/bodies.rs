@@ -232,3 +232,15 @@ fn a_plan_can_set_boundaries_that_change_nothing_outside_it(world: &World) -> Re
     assert_eq!(spread.to_vec()?, expected);
     Ok(())
 }
+
+#[test]
+fn the_error_of_a_branch_outlasts_a_closed_loop_that_needs_the_host() -> Result<()> {
+    let world = World::builder().devices("cpu").build()?;
+    when(world.scalar(1), || Err(kernweave::Error::Input("from the branch".into())));
+    let looped = world.replay(2, (), |()| {
+        when(world.scalar(1), || ());
+        world.replay(2, (), |()| ()).map(drop)
+    });
+    assert_eq!(looped.err().map(|error| error.to_string()).as_deref(), Some("from the branch"));
+    Ok(())
+}

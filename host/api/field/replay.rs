@@ -303,6 +303,8 @@ impl Runtime {
         if count == 0 || self.trips.is_cut() {
             return self.check().map(|()| End::default());
         }
+        // A recording that is given up would take an earlier error with it.
+        self.check()?;
         // One rank may have a watch alone, and only the host's loop agrees on chains around that.
         let suits = |recording: &Recording| {
             self.machine().comm.size() == 1 || !self.rules.depth.suits_trip(&recording.statements)
@@ -339,6 +341,7 @@ impl Runtime {
         sample: impl Fn(&mut S),
         mut record: impl FnMut(&mut S) -> Result<()>,
     ) -> Result<Option<End>> {
+        self.check()?;
         let once = |body: Body| self.recordings.record_loop(1, site, body);
         let Some(sample) = once(&mut || {
             sample(subject);

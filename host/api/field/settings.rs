@@ -34,6 +34,7 @@ pub struct Builder {
     communicator: Option<i32>,
     take_over: Option<bool>,
     alone: Option<bool>,
+    is_unobserved: bool,
     wishes: Wishes,
 }
 
@@ -126,6 +127,12 @@ impl Builder {
         Self { alone: Some(alone), ..self }
     }
 
+    /// Without checks, a record or a trace, whatever the environment says.
+    #[cfg(feature = "cli")]
+    pub(crate) fn unobserved(self) -> Self {
+        Self { is_unobserved: true, ..self }
+    }
+
     /// Joins the other ranks and opens the devices. All ranks call it together.
     #[track_caller]
     pub fn build(mut self) -> Result<World> {
@@ -139,6 +146,9 @@ impl Builder {
         if comm.rank() == 0 {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| warnings.iter().for_each(|warning| warn(warning)));
+        }
+        if self.is_unobserved {
+            self.wishes = Wishes::default();
         }
         let mut machine = Machine::open(comm, &choice, call.site)?;
 

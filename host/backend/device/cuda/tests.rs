@@ -74,15 +74,9 @@ impl Device for Dry {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let mut variant = Variant::of(launch);
-        let (mut text, name) = module(&launch.routine, &variant, TARGET.get())?;
-        // A forced chain may have to take the way out that a card has for spills.
-        while CHAIN.get() > 1
-            && launch.routine.chain.is_some()
-            && let Some(roomier) = variant.roomier(&launch.routine, usage_in(&ptxas(&text)))
-        {
-            variant = roomier;
-            text = module(&launch.routine, &variant, TARGET.get())?.0;
+        let (text, name) = module(&launch.routine, &Variant::of(launch), TARGET.get())?;
+        if !MODULES.with_borrow(|modules| modules.contains_key(&text)) {
+            ARCHITECTURES.into_iter().try_for_each(|architecture| fit(launch, architecture))?;
         }
         // A launch may start before the one before it has written its fields.
         let mut kinds =
@@ -99,17 +93,49 @@ impl Device for Dry {
     unsafe fn open(&self, _: Gate) {}
 }
 
-/// Assembles a module, and returns the report.
-fn ptxas(text: &str) -> String {
+const ARCHITECTURES: [(&str, Target); 4] = [
+    ("sm_70", Target::Volta),
+    ("sm_80", Target::Volta),
+    ("sm_90", Target::Hopper),
+    ("sm_120", Target::Hopper),
+];
+
+/// Fails on a spill or a stack frame in the code that a card would end up with. The first choice of
+/// registers is made for sm_90, where only a forced chain may need another.
+fn fit(launch: &Launch, (architecture, target): (&str, Target)) -> Result<()> {
+    let may_retry = architecture != "sm_90" || CHAIN.get() > 1 && launch.routine.chain.is_some();
+    let mut variant = Variant::of(launch);
+    loop {
+        let (text, name) = module(&launch.routine, &variant, target)?;
+        let Some(report) = ptxas(&text, architecture) else { return Ok(()) };
+        let mut frames = report.lines().filter(|line| line.contains("stack frame")).peekable();
+        assert!(frames.peek().is_some(), "{name}: {report}");
+        let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+        if frames.all(|line| line.trim() == clean) {
+            return Ok(());
+        }
+        let roomier = variant.roomier(&launch.routine, usage_in(&report)).filter(|_| may_retry);
+        variant = roomier.unwrap_or_else(|| panic!("{name} spills with {variant:?}: {report}"));
+    }
+}
+
+/// Assembles a module, and returns the report. Only the ptxas of CUDA 12.8 and 12.9 knows all four
+/// architectures, and another leaves out the one that it lacks.
+fn ptxas(text: &str, architecture: &str) -> Option<String> {
     let (folder, ptxas) = (tempfile::tempdir().unwrap(), std::env::var_os("KERNWEAVE_PTXAS"));
     let source = folder.path().join("entry.ptx");
     std::fs::write(&source, text).unwrap();
     let mut command = Command::new(ptxas.as_deref().unwrap_or("ptxas".as_ref()));
-    command.args(["-arch=sm_90", "-v", "-o"]).args([&folder.path().join("entry.cubin"), &source]);
+    command
+        .args(["-arch", architecture, "-v", "-o"])
+        .args([&folder.path().join("entry.cubin"), &source]);
     let output = command.output().expect("ptxas is on the PATH or in KERNWEAVE_PTXAS");
     let report = String::from_utf8_lossy(&output.stderr).into_owned();
+    if report.contains("is not defined for option 'gpu-name'") && architecture != "sm_90" {
+        return None;
+    }
     assert!(output.status.success(), "{report}");
-    report
+    Some(report)
 }
 
 fn usage_in(report: &str) -> Usage {
@@ -131,14 +157,6 @@ fn assemble(at_least: usize, program: impl FnOnce(&World) -> Result<()>) {
     }
     let modules = MODULES.take();
     assert!(modules.len() >= at_least, "{} entries", modules.len());
-    for (text, name) in modules {
-        let report = ptxas(&text);
-        let mut frames = report.lines().filter(|line| line.contains("stack frame")).peekable();
-        assert!(frames.peek().is_some(), "{name}: {report}");
-        let clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
-        assert!(frames.all(|line| line.trim() == clean), "{name}: {report}");
-        println!("{name}: {}", report.lines().find(|line| line.contains("registers")).unwrap());
-    }
 }
 
 fn solve<T: Float>(

@@ -83,7 +83,11 @@ impl Variant {
         let shared_bytes = if sums_together { BLOCK * SHARED_BYTES_A_THREAD } else { 0 };
         // Left to itself the assembler would rather spill. A gather waits twice for memory, so it
         // needs more warps.
-        let blocks = if takes(routine, Role::Row) && routine.calls.len() <= 2 { 4 } else { 2 };
+        let blocks = match walk {
+            Walk::Alone => 1,
+            _ if takes(routine, Role::Row) && routine.calls.len() <= 2 => 4,
+            _ => 2,
+        };
         let draws_tiles = gains_by_drawing(launch);
         let mut this =
             Self { walk, threads: BLOCK, blocks, is_small, draws_tiles, immediates, shared_bytes };
