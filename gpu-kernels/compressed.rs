@@ -208,6 +208,12 @@ pub fn lay_out_slices<T: Float>(
     }
 }
 
+/// One of every `step` columns.
+#[kernel]
+pub fn sample_columns(at: Index, first: u64, step: u32, columns: &[u32]) -> u32 {
+    columns[(at.get() as u64 - first) as usize * step as usize]
+}
+
 /// A value as a matrix stores it, since −0 marks padding.
 #[kernel]
 pub fn as_stored<T: Float>(value: &T) -> T {

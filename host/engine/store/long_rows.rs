@@ -15,17 +15,17 @@ use crate::gpu_kernels::sparse::SumLongRows;
 #[derive(Clone)]
 pub(crate) struct LongRow {
     pub entries: Range<u32>,
-    /// The middle column of each segment.
+    /// A column near the middle of each segment. It orders the work, and changes no result.
     pub middles: Vec<u32>,
 }
 
 impl LongRow {
-    /// Those among some consecutive rows, whose `columns` begin at the first of the `starts`.
-    pub fn among(starts: &[u32], columns: &[u32]) -> Vec<Self> {
+    /// Those among some consecutive rows. `column_near` gives the column of an entry, or of one nearby.
+    pub fn among(starts: &[u32], column_near: impl Fn(u32) -> u32) -> Vec<Self> {
         let long = |entries: Range<u32>| {
-            let segments =
-                columns[(entries.start - starts[0]) as usize..][..entries.len()].chunks(LONG_ROW);
-            Self { middles: segments.map(|columns| columns[columns.len() / 2]).collect(), entries }
+            let middle = |first: u32| first + (entries.end - first).min(LONG_ROW as u32) / 2;
+            let middles = entries.clone().step_by(LONG_ROW).map(middle).map(&column_near).collect();
+            Self { middles, entries }
         };
         let rows = starts.windows(2).map(|pair| pair[0]..pair[1]);
         rows.filter(|row| row.len() > LONG_ROW).map(long).collect()

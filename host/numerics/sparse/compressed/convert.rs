@@ -7,13 +7,13 @@ use kernweave_device::Float;
 use kernweave_device::abi::{LONG_ROW, SLICE};
 
 use super::{Compressed, Skeleton, firsts};
-use crate::api::field::{Layout, Whole, WholeMut, launch};
+use crate::api::field::{Field, Layout, Whole, WholeMut, launch};
 use crate::api::maps::copy_field;
 use crate::engine::store::{LongRow, LongRows, MapPart, Partition};
 use crate::error::{Error, Result};
 use crate::gpu_kernels::compressed::{
     AsStored, BlockOf, CountEntries, LayOutSlices, ListEntries, MeasureSlice, ReadValues,
-    WriteValues,
+    SampleColumns, WriteValues,
 };
 use crate::numerics::sparse::assemble::Structure;
 use crate::numerics::sparse::matrix::begin;
@@ -118,7 +118,9 @@ impl<T: Float> Compressed<T> {
                     &[frame.pattern.extent.entries as u32],
                 )?;
             }
-            structure.find_long_rows::<T>()?;
+            if fan.longest() > LONG_ROW {
+                structure.find_long_rows::<T>(&numbers)?;
+            }
         } else {
             let mut first_slots = Vec::new();
             for (shard, part) in machine.local.clone().zip(parts) {
@@ -143,15 +145,24 @@ impl<T: Float> Compressed<T> {
 }
 
 impl Structure {
-    /// Gives a GPU what it needs for the long rows of a new matrix in CSR.
-    fn find_long_rows<T: Float>(&mut self) -> Result<()> {
+    /// Gives a GPU what it needs for the long rows of a new matrix in CSR. Of the shards' `numbers` of
+    /// its columns, the host reads only samples. All ranks call it together.
+    #[track_caller]
+    fn find_long_rows<T: Float>(&mut self, numbers: &Field<u32>) -> Result<()> {
+        const STEP: u32 = LONG_ROW as u32 / 2;
+        let runtime = &self.slots.runtime;
+        let counts =
+            numbers.layout().partition.points().map(|entries| entries.div_ceil(STEP.into()));
+        let sampled = Layout::new(runtime, Partition::of_counts(counts));
+        let mut samples = sampled.zeros()?;
+        launch(SampleColumns, &mut samples, (&firsts(&sampled), STEP, Whole(numbers)));
+        let (samples, first) = (samples.own_values()?, sampled.own_rows().start);
         let parts = &mut Rc::get_mut(&mut self.store).expect("no statement has it yet").parts;
-        let devices = &self.slots.runtime.machine().devices;
-        for ((part, frame), device) in parts.iter_mut().zip(&self.frames).zip(devices) {
-            if device.gpu().is_some() && frame.pattern.extent.longest_row > LONG_ROW as u64 {
-                let (starts, columns) = (part.starts.read_all()?, part.links.read_all()?);
-                part.long_rows = LongRows::new::<T>(device, &LongRow::among(&starts, &columns))?;
-            }
+        for (part, (shard, device)) in parts.iter_mut().zip(runtime.machine().own()) {
+            let own = &samples[(sampled.partition.range_of(shard).start - first) as usize..];
+            let rows =
+                LongRow::among(&part.starts.read_all()?, |entry| own[(entry / STEP) as usize]);
+            part.long_rows = LongRows::new::<T>(device, &rows)?;
         }
         Ok(())
     }

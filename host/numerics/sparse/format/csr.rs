@@ -31,7 +31,7 @@ impl<T: Float> Scheme<T> for Csr {
         });
         assert_eq!(columns.len(), len, "{CHANGED}");
         Arrays {
-            long_rows: LongRow::among(&starts, &columns),
+            long_rows: LongRow::among(&starts, |entry| columns[(entry - starts[0]) as usize]),
             values: vec![(first, values)],
             columns: vec![(first, columns)],
             starts: vec![(piece.rows.start - frame.pattern.rows.start, starts)],
