@@ -12,21 +12,26 @@ use crate::{Field, Layout, Result};
 /// The coordinates of the nodes whose unknowns are these `rows`. In 2-D z is 0.
 pub(super) fn read(rows: &Layout, path: &Path) -> Result<Field<[f64; 3]>> {
     let (world, call) = (rows.world(), Call::new("reading coordinates", Location::caller()));
-    let dims = input::read(&world.0.machine().comm, call, path, || {
-        match *Npy::open(path)?.shape() {
+    let dims =
+        input::read(&world.0.machine().comm, call, path, || match *Npy::open(path)?.shape() {
             [nodes, dims @ (2 | 3)] if nodes.saturating_mul(dims) == rows.points() as u64 => {
                 Ok(dims as usize)
             }
-            ref shape => Err(unreadable(
-                path,
-                format!(
-                    "the array has the shape {shape:?}, but it needs a row of 2 or 3 coordinates for each \
-                 node, and as many values as the matrix has rows: {}",
+            ref shape => {
+                let dims = [2, 3].into_iter().filter(|&dims| rows.points().is_multiple_of(dims));
+                let fitting =
+                    dims.map(|dims| format!("[{}, {dims}] in {dims}-D", rows.points() / dims));
+                let wanted = match Vec::from_iter(fitting).join(" or ") {
+                    shapes if shapes.is_empty() => "make no nodes of 2 or 3 unknowns".into(),
+                    shapes => format!("need {shapes}, with a row for each node"),
+                };
+                let cause = format!(
+                    "the array has the shape {shape:?}, but {} unknowns {wanted}",
                     rows.points()
-                ),
-            )),
-        }
-    })?;
+                );
+                Err(unreadable(path, cause))
+            }
+        })?;
     let nodes = world.layout(rows.points() / dims)?;
     if dims == 3 {
         return nodes.load(path);

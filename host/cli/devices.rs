@@ -62,6 +62,7 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
     warnings.iter().for_each(|warning| output::say_once(&world, &format!("warning: {warning}")));
     let drivers = std::collections::BTreeSet::from_iter(ranks.iter().map(|rank| &*rank.2));
     let (version, mpi) = (env!("CARGO_PKG_VERSION"), machine.comm.library());
+    let transport = machine.transport.to_string();
     let text = if json {
         serde_json::json!({
             "shards": places,
@@ -69,6 +70,7 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
             "version": version,
             "drivers": drivers,
             "mpi": mpi,
+            "transport": transport,
             "exchanges": exchanges,
         })
         .to_string()
@@ -81,7 +83,7 @@ pub(super) fn run(flags: &Flags, json: bool) -> Result<ExitCode> {
                 .map(Into::into)
         };
         let head = ["host", "rank", "device", "free", "threads", "uuid", "model"].map(Into::into);
-        let facts = [("kernweave", version), ("MPI", mpi)].into_iter();
+        let facts = [("kernweave", version), ("MPI", mpi), ("transport", &transport)].into_iter();
         let facts = facts.chain(drivers.into_iter().map(|driver| ("driver", driver)));
         let facts = facts.map(|(name, value)| [name.into(), value.into()]);
         let ways = exchanges.iter().map(|it| [it.between.clone(), format!("{}, tried", it.way)]);

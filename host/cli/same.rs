@@ -33,7 +33,7 @@ pub(super) fn require_one_command(world: &World) -> Result<()> {
         if let Some((first, other)) = all[0].iter().zip(theirs).find(|(a, b)| a != b) {
             return Err(Error::Ranks(format!(
                 "the ranks disagree on the command `{name}`: rank 0 has {first} and rank {rank} has \
-                 {other}; only --devices may differ"
+                 {other}; only --devices may differ, unless KERNWEAVE_ALONE=1 makes each a job of its own"
             )));
         }
     }

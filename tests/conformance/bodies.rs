@@ -244,3 +244,17 @@ fn the_error_of_a_branch_outlasts_a_closed_loop_that_needs_the_host() -> Result<
     assert_eq!(looped.err().map(|error| error.to_string()).as_deref(), Some("from the branch"));
     Ok(())
 }
+
+#[test]
+fn a_watch_after_a_stop_changes_no_count() -> Result<()> {
+    let world = World::builder().devices("cpu").build()?;
+    let body = |t: &mut kernweave::Scalar<f64>| {
+        t.set(&*t + 1.0);
+        stop_if(t.greater(2.5), 1);
+        world.watch(1, t, |_, _| {});
+    };
+    let mut t = world.scalar(0.0);
+    assert_eq!(world.repeat(9, || body(&mut t))?.iterations.get()?, 3);
+    assert_eq!(world.replay(9, &mut world.scalar(0.0), body)?.iterations.get()?, 3);
+    Ok(())
+}

@@ -15,6 +15,8 @@ static int difference(void *left, int64_t count, double *y, const double *u) {
     return --*(int *)left < 0 && rank == ranks - 1 ? 7 : 0;
 }
 
+static void ignore(void *context, int64_t iteration, double residual) { REQUIRE(!context && iteration >= 0 && residual >= 0); }
+
 static int solve(kw_solver *solver) {
     for (int i = 0; i < rows; i++) x[i] = 0, b[i] = (rank * rows + i) % 7;
     return kw_solver_solve(solver, rows, x, b);
@@ -41,9 +43,10 @@ int main(int argc, char **argv) {
     const int64_t offsets[] = {-1, 0, 1};
     for (int i = 0; i < 3 * rows; i++) bands[i] = i / rows == 1 ? 4 : -1;
     OK(kw_solver_set_bands(solver, rows, 3, offsets, bands));
+    OK(kw_solver_set_monitor(solver, 1, rank ? NULL : ignore, NULL));
     const char *methods[] = {"cg", "bicgstab", "gmres", "fgmres"};
     for (int method = 0; method < 4; method++) {
-        OK(kw_solver_set_method(solver, methods[method], 3));
+        OK(kw_solver_set_method(solver, methods[method], 4));
         OK(kw_solver_set_operator(solver, NULL, NULL));
         OK(solve(solver));
         memcpy(expected, x, sizeof x);

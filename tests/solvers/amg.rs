@@ -151,7 +151,7 @@ fn shards_may_be_uneven_or_empty() {
 #[test]
 #[cfg_attr(not(feature = "mpi"), ignore = "needs MPI")]
 fn ranks_find_the_same_hierarchy() {
-    common::on_ranks(&[3], |world| {
+    common::on_ranks(&[2, 3, 7], |world| {
         let both = |world: &World| {
             let scalar = diffusion_flow_and_a_singular_system_take_few_iterations(world);
             (scalar.unwrap(), rigid_motions_help_a_truss(world).unwrap())
@@ -237,6 +237,15 @@ fn the_command_line_reports_the_levels() {
     assert!(solved["iterations"].as_u64().unwrap() <= 20, "{solved}");
     assert_eq!(solved["level_sizes"][0]["rows"], 24 * 24 * 24);
     assert_eq!(solved["levels"], solved["level_sizes"].as_array().unwrap().len());
+}
+
+#[test]
+fn coordinates_of_the_wrong_shape_are_told_the_right_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("xyz.npy");
+    cpu().layout(32).unwrap().zeros::<[f64; 3]>().unwrap().save(&path).unwrap();
+    let ran = kernweave("solve poisson:4 --precond amg --coords").arg(path).exits(2);
+    ran.says("xyz.npy: the array has the shape [32, 3], but 64 unknowns need [32, 2] in 2-D");
 }
 
 #[test]

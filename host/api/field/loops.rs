@@ -91,7 +91,6 @@ impl World {
                 site,
             }));
         }
-        runtime.trips.note_work();
         let iteration = runtime.trips.places().last().map_or(1, |(_, number)| number);
         if (runtime.is_recording() || iteration.is_multiple_of(every)) && runtime.catch_up(site) {
             runtime.flush();

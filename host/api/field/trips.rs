@@ -44,7 +44,8 @@ pub(super) fn is_work(statement: &Statement, start: u64) -> bool {
         !writes(role) || matches!(operand, Operand::Scalar(slot) if slot.cells.id > start)
     };
     match statement {
-        Statement::Stop(_) => false,
+        // One rank may have a watch alone, and must count the same iterations as the others.
+        Statement::Stop(_) | Statement::Watch(_) => false,
         Statement::Pass(pass) if pass.domain.is_none() => {
             !pass.calls.iter().flat_map(Apply::operands).all(is_private)
         }

@@ -16,7 +16,7 @@ pub(super) fn open() -> Link {
         rank: 0,
         size: 1,
         world_rank: 0,
-        version: "no MPI".into(),
+        version: "MPI is not in use".into(),
         must_finalize: false,
     }
 }
