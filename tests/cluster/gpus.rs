@@ -95,21 +95,20 @@ fn without_a_gpu_a_job_uses_the_cpu_unless_it_was_given_some() {
     run("solve poisson:4 --devices cpu", "0,1").exits(0);
 }
 
-/// A library that is loaded first claims to be Cray's MPI.
+/// A library that is loaded first claims to be Cray's MPI, and aborts if it is asked about CUDA.
 #[test]
-fn crays_mpi_is_not_started_without_its_layer_for_gpus() {
-    let folder = tempdir().unwrap();
-    let source = r#"int MPI_Get_library_version(char *text, int *len) {
-        return !__builtin_memcpy(text, "CRAY MPICH", *len = 10);
-    }"#;
+fn crays_mpi_is_not_started_without_its_layer_for_gpus_and_is_asked_nothing() {
+    let (open, folder) = (job::program(open), tempdir().unwrap());
+    let source = r#"
+        int MPI_Get_library_version(char *text, int *len) {
+            return !__builtin_memcpy(text, "CRAY MPICH", *len = 10);
+        }
+        int MPIX_Query_cuda_support(void) { __builtin_abort(); }"#;
     fs::write(folder.path().join("cray.c"), source).unwrap();
-    for name in ["libcray.so", "libmpi_gtl_cuda.so"] {
-        Run::of("cc").args("-shared -fPIC cray.c -o").arg(name).in_folder(&folder).exits(0);
-    }
     let with = |name| {
-        let preload = format!("LD_PRELOAD={}", folder.path().join(name).display());
-        let run = Run::of("env").arg(preload).arg(crate::common::program()).arg("devices");
-        run.env("MPICH_GPU_SUPPORT_ENABLED", "1").ranks(2)
+        Run::of("cc").args("-shared -fPIC cray.c -o").arg(name).in_folder(&folder).exits(0);
+        let run = seeing(open(), "a,b").env("LD_PRELOAD", folder.path().join(name));
+        run.env("MPICH_GPU_SUPPORT_ENABLED", "1").env("KERNWEAVE_TRANSPORT", "cuda-aware")
     };
     with("libcray.so").exits(2).says("set LD_PRELOAD=libmpi_gtl_cuda.so");
     with("libmpi_gtl_cuda.so").exits(0);
