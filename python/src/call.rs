@@ -79,9 +79,9 @@ impl<'a> Call<'_, 'a> {
 
     /// The array as a field on the [`grid`](Self::grid) of its shape, with walls of 0.
     ///
-    /// Kernels work in the array itself, unless it lies on another device, has components, or needs a
-    /// halo for a stencil or a `swap` in a loop. Then it is copied in once, and back at the end if it was
-    /// written. Arrays may overlap only if both are just read.
+    /// Kernels work in the array itself, unless it lies on another device, has components, or meets a
+    /// stencil, a chain of stencil passes or a `swap` in a loop. Then it is copied in once, and back at the
+    /// end if it was written. Arrays may overlap only if both are just read.
     #[track_caller]
     pub fn field<T: Element, const D: usize, const IS_WRITTEN: bool>(
         &self,

@@ -147,7 +147,8 @@ impl<'a> Scope<'a> {
     ///
     /// Kernels work in the array itself if it lies on this rank's one device. Otherwise it is copied
     /// in now, and back at the end if it was written. One without ghosts is also copied once it needs
-    /// a halo, or is swapped in a loop. Its walls are those of a new field.
+    /// a halo, joins a chain of stencil passes, or is swapped in a loop. Its walls are those of a new
+    /// field.
     ///
     /// Before a kernel reads neighbours, the library fills the ghosts between blocks. Those beyond
     /// a wall keep the application's values, unless that side is given a boundary. They are the
