@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::gather;
 use crate::gpu_kernels::compressed::{CountIrregular, RowLength};
-use crate::gpu_kernels::solvers::FirstNotFinite1;
+use crate::numerics::solvers::first_not_finite;
 use crate::numerics::sparse::compressed::{Compressed, Skeleton};
-use crate::{Borrowed, Field, Float, Layout, Matrix, Result, launch};
+use crate::{Borrowed, Float, Layout, Matrix, Result, launch};
 
 /// This rank's rows, counted from 0. A negative index is one that is too large.
 pub struct Rows<'a, T> {
@@ -41,19 +41,13 @@ impl<T: Float> Rows<'_, T> {
             })?;
             launch(CountIrregular, &mut irregular, (skeleton.indices(), layout.points() as u32));
             let values = scope.field(skeleton.fan.links(), self.values.read_only())?;
-            if irregular.get()? > 0 || !is_finite(&values)? {
+            if irregular.get()? > 0 || first_not_finite(&values)?.is_some() {
                 return Ok(None);
             }
             let a = Compressed { skeleton: skeleton.clone(), values }.to_matrix()?;
             a.measure().map(|()| Some((a, skeleton)))
         })
     }
-}
-
-pub(super) fn is_finite<T: Float>(values: &Field<T>) -> Result<bool> {
-    let mut first = values.layout().world().scalar(0);
-    launch(FirstNotFinite1, &mut first, values);
-    Ok(first.get()? == i64::MAX)
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::rc::Rc;
 use super::agree;
 use super::order::Order;
 use super::preconditioner::{Kind, Preconditioner};
-use super::resident::{Rows, is_finite};
+use super::resident::Rows;
+use crate::numerics::solvers::first_not_finite;
 use crate::{Amg, BiCgStab, Borrowed, Cg, Float, Gmres, Method, Solver};
 use crate::{Entries, Error, Field, Layout, Matrix, Operator, Report, Result, Status};
 
@@ -194,7 +195,7 @@ impl<T: Float> System<T> {
         let layout = order.layout(&*self.matrix()?)?;
         world.borrowing(|scope| {
             let values = scope.field(&layout, values.read_only())?.named("values");
-            if !is_finite(&values)? {
+            if first_not_finite(&values)?.is_some() {
                 // One of a band that falls outside the matrix does not count, and this is rare.
                 agree(&world, NAME, order.require_finite(&self.layout, &values.own_values()?))?;
             }

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use kernweave::{Format, Result, Status, World, norm};
+use kernweave::{Amg, BlockJacobi, Chebyshev, Entries, Format, Jacobi, Matrix, Operator};
+use kernweave::{Result, Status, World, norm};
 
 use crate::systems::*;
 
@@ -124,4 +125,27 @@ fn settings_that_make_no_sense_are_refused_and_harm_nothing() -> Result<()> {
     refused(Krylov::Gmres(0).solver(&b), "not 0");
     refused(Krylov::Gmres(usize::MAX).solver(&b), "restarts after 1 to");
     new().solve(&mut x, &a, &b, None)
+}
+
+#[test]
+fn an_operator_on_another_layout_is_refused_and_harms_nothing() -> Result<()> {
+    let (world, other) = (cpu(), cpu());
+    let diagonal = |world: &World, rows| {
+        Matrix::new(&world.layout(rows)?, Entries::triplets((0..rows).map(|i| (i, i, 2.0))))
+    };
+    let (a, small) = (diagonal(&world, 12)?, diagonal(&world, 8)?);
+    let (mut x, b) = (a.layout().zeros()?, a.layout().field(uneven)?);
+    let mut solver = Krylov::Cg.solver(&b)?;
+    refused(solver.solve(&mut x, &small, &b, None), "A, of shape [8], is not on the solver's");
+    refused(solver.solve(&mut x, &diagonal(&other, 12)?, &b, None), "its world or its cut");
+    let preconditioners: [&dyn Operator<f64>; 4] = [
+        &Jacobi::new(&small)?,
+        &BlockJacobi::new(&small, 4)?,
+        &Chebyshev::new(&small, 2)?,
+        &Amg::new(&small)?,
+    ];
+    for m in preconditioners {
+        refused(solver.solve(&mut x, &a, &b, Some(m)), "the preconditioner, of shape [8]");
+    }
+    solver.solve(&mut x, &a, &b, None)
 }

@@ -4,7 +4,7 @@ use std::mem::swap;
 
 use super::Amg;
 use super::level::Level;
-use crate::{Field, Float, Operator, RowScales};
+use crate::{Field, Float, Layout, Operator, RowScales};
 
 /// The weights of Jacobi's steps on rows of norm 1, whose spectrum therefore ends at 1.
 ///
@@ -63,6 +63,10 @@ impl<T: Float> Amg<T> {
 }
 
 impl<T: Float> Operator<T> for Amg<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        Some(self.levels[0].inverse.layout())
+    }
+
     fn apply(&self, z: &mut Field<T>, r: &Field<T>) {
         self.cycle(0, z, r);
     }

@@ -93,6 +93,10 @@ impl<T: Float> Multigrid<T> {
 }
 
 impl<T: Float> Operator<T> for Multigrid<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        self.operator.row_layout()
+    }
+
     fn revision(&self) -> Option<u64> {
         Some(self.id)
     }

@@ -287,6 +287,10 @@ impl<T: Float> Elliptic<T> {
 }
 
 impl<T: Float> Operator<T> for Elliptic<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        Some(&self.0.geometry.layout)
+    }
+
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         if self.accepts(y) && self.accepts(x) {
             self.0.stencil.borrow().apply(y, x, &self.0.walls);

@@ -47,6 +47,10 @@ impl<T: Float> BlockJacobi<T> {
 }
 
 impl<T: Float> Operator<T> for BlockJacobi<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        Some(self.inverse.layout())
+    }
+
     fn apply(&self, z: &mut Field<T>, r: &Field<T>) {
         self.inverse.apply(z, r);
     }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use super::scratch::Scratch;
 use super::walls::correction_for;
 use super::{Jacobi, Operator, RowScales};
-use crate::{Error, Field, Float, Matrix, Result, dot};
+use crate::{Error, Field, Float, Layout, Matrix, Result, dot};
 
 const LARGEST_DEGREE: usize = 100;
 /// The steps of the power method for each bound.
@@ -138,6 +138,10 @@ fn noise(point: u64) -> f64 {
 }
 
 impl<T: Float> Operator<T> for Chebyshev<'_, T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        self.jacobi.row_layout()
+    }
+
     /// Saad's algorithm 12.1 in its three-term form, which takes one pass for each product.
     fn apply(&self, z: &mut Field<T>, r: &Field<T>) {
         let (lower, upper, inverse) =

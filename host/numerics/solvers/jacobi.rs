@@ -4,7 +4,7 @@ use super::refusal::{require_finite, warn};
 use super::{Operator, RowScales, ScaleRange};
 use crate::gpu_kernels::solvers::InvertDiagonal;
 use crate::gpu_kernels::sparse::Diagonal;
-use crate::{Field, Float, Matrix, Result, launch};
+use crate::{Field, Float, Layout, Matrix, Result, launch};
 
 /// The preconditioner that divides by the diagonal. It holds one field.
 ///
@@ -61,6 +61,10 @@ impl<T: Float> Jacobi<T> {
 }
 
 impl<T: Float> Operator<T> for Jacobi<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        Some(self.inverse.layout())
+    }
+
     fn apply(&self, z: &mut Field<T>, r: &Field<T>) {
         z.set(&self.inverse * r);
     }

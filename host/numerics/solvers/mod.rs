@@ -28,6 +28,8 @@ pub use cycle::{Cycle, Method};
 pub use gmres::Gmres;
 pub use jacobi::Jacobi;
 pub use operator::Operator;
+#[cfg(feature = "guest")]
+pub(crate) use refusal::first_not_finite;
 pub use report::{Attempt, Report, Status};
 pub use richardson::Richardson;
 pub use scales::RowScales;

@@ -2,7 +2,7 @@
 
 use super::RowScales;
 use crate::api::field::Lend;
-use crate::{Field, Float, Matrix, Scalar};
+use crate::{Field, Float, Layout, Matrix, Scalar};
 
 /// A linear map, given by the statements that apply it. Any closure `|y, x| …` is one.
 ///
@@ -12,6 +12,11 @@ pub trait Operator<T> {
     /// Records `y = A x`.
     #[track_caller]
     fn apply(&self, y: &mut Field<T>, x: &Field<T>);
+
+    /// That of `y`, if it knows. A solver refuses an operator on another layout than its own.
+    fn row_layout(&self) -> Option<&Layout> {
+        None
+    }
 
     /// Whether each point of `y` needs only the same point of `x`, so that applying it takes no
     /// pass of its own. This changes the speed of a solve, and not its result.
@@ -54,6 +59,10 @@ pub trait Operator<T> {
 }
 
 impl<T: Float> Operator<T> for Matrix<T> {
+    fn row_layout(&self) -> Option<&Layout> {
+        Some(self.layout())
+    }
+
     fn apply(&self, y: &mut Field<T>, x: &Field<T>) {
         Matrix::apply(self, y, x);
     }

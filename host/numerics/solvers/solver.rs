@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 
 use super::cycle::{Coefficients, Control};
 use super::observers::Observers;
-use super::refusal::require_finite;
+use super::refusal::{require_finite, require_layout};
 use super::scaling::Factors;
 use super::walls::correction_for;
 use super::{Attempt, Method, Operator, Report, Status};
@@ -209,7 +209,7 @@ impl<T: Float> Solver<T> {
         m: Option<&dyn Operator<T>>,
     ) -> Result<Attempt<'_>> {
         if self.world.0.is_recording() {
-            self.admit(x, a, b)?;
+            self.admit(x, a, b, m)?;
             self.record(x, a, b, m)?;
         } else {
             let (site, runtime) = (Location::caller(), self.world.0.clone());
@@ -232,7 +232,7 @@ impl<T: Float> Solver<T> {
         const TELLING: u64 = 64;
         let (site, world) = (Location::caller(), self.world.clone());
         world.0.outside_bodies("`prepare`", site)?;
-        self.admit(x, a, b)?;
+        self.admit(x, a, b, m)?;
         if self.run_closed(x, a, b, m, site, Doing::Rehearse)?.is_some() {
             return Ok(());
         }
@@ -270,9 +270,23 @@ impl<T: Float> Solver<T> {
 
     /// Refuses settings and fields that make no sense, while the world is still sound.
     #[track_caller]
-    fn admit(&mut self, x: &Field<T>, a: &dyn Operator<T>, b: &Field<T>) -> Result<()> {
+    fn admit(
+        &mut self,
+        x: &Field<T>,
+        a: &dyn Operator<T>,
+        b: &Field<T>,
+        m: Option<&dyn Operator<T>>,
+    ) -> Result<()> {
         let Goal { rtol, atol, divergence, .. } = self.goal;
         check_tolerances(rtol, atol)?;
+        for (name, layout) in [
+            ("x", Some(x.layout())),
+            ("b", Some(b.layout())),
+            ("A", a.row_layout()),
+            ("the preconditioner", m.and_then(Operator::row_layout)),
+        ] {
+            layout.map_or(Ok(()), |layout| require_layout(name, layout, self.r.layout()))?;
+        }
         if self.has_null_space {
             let refusal = || {
                 let cause = "a constant null space was asked for, but the rows of A do not add up \
@@ -291,14 +305,6 @@ impl<T: Float> Solver<T> {
         if divergence.is_nan() || divergence < 1.0 {
             return Err(Error::Input(format!("divergence must be at least 1, not {divergence}")));
         }
-        for (name, layout) in [("x", x.layout()), ("b", b.layout())] {
-            if layout != self.r.layout() {
-                let (theirs, own) = (layout.partition.shape(), self.r.layout().partition.shape());
-                return Err(Error::Input(format!(
-                    "{name}, of shape {theirs:?}, is not on the solver's layout, of shape {own:?}"
-                )));
-            }
-        }
         if self.keeps_history {
             self.keep_history()?;
         }
@@ -314,7 +320,7 @@ impl<T: Float> Solver<T> {
         m: Option<&dyn Operator<T>>,
         site: Site,
     ) -> Result<bool> {
-        self.admit(x, a, b)?;
+        self.admit(x, a, b, m)?;
         if self.run(x, a, b, m, site)? {
             return Ok(true);
         }
