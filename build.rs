@@ -5,8 +5,9 @@ use std::fs::read_dir;
 use std::path::Path;
 
 fn main() {
-    // Tests show as ignored without the public matrices, namespaces, or a cgroup for memory.
+    // Tests show as ignored without a GPU, the public matrices, namespaces, or a cgroup for memory.
     for (variable, cfg) in [
+        ("KERNWEAVE_TEST_GPU", "gpu"),
         ("KERNWEAVE_MATRICES", "matrices"),
         ("KERNWEAVE_TEST_NAMESPACES", "namespaces"),
         ("KERNWEAVE_TEST_MEMORY_LIMIT", "memory_cgroup"),

@@ -69,7 +69,7 @@ fn a_deadline_is_a_returned_error_and_the_application_goes_on() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 #[cfg(feature = "cust")]
 fn a_deadline_frees_a_gpu_that_waits_for_another_rank() {
     let run = program(|| {

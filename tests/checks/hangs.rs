@@ -42,7 +42,7 @@ fn a_kernel_that_never_ends_is_named() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_kernel_that_outlasts_the_deadline_on_a_gpu_is_named() {
     let run = program(go_round_in_circles);
     let on = |devices| run().env("KERNWEAVE_DEVICES", devices);

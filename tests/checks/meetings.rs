@@ -58,7 +58,7 @@ fn ranks_that_learn_of_a_stop_at_different_times_stay_in_step() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn ranks_on_gpus_that_learn_of_a_stop_at_different_times_stay_in_step() {
     let run = program(look_on_alone);
     let expected = digest_of(run());
@@ -115,7 +115,7 @@ fn a_rank_that_goes_astray_in_a_loop_is_reported() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_rank_that_goes_astray_in_a_loop_on_gpus_is_reported() {
     faults_are_reported(program(go_astray), "gpu0");
 }

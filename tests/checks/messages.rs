@@ -71,7 +71,7 @@ fn messages_arrive_after_the_statements_that_make_them() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn messages_arrive_after_the_kernels_that_make_them() {
     let ranks = if cfg!(feature = "mpi") { 3 } else { 1 };
     let (run, folder) = (program(talk), tempfile::tempdir().unwrap());

@@ -54,7 +54,7 @@ everywhere!(
 );
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn raw_and_foreign_kernels_pass_the_check_against_their_twin() {
     let world = on("gpu0").check(Check::Cpu).build().unwrap();
     raw_and_foreign_kernels_stand_in_the_stream_of_statements(&world).unwrap();
@@ -68,7 +68,7 @@ fn the_foreign_ptx_assembles() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn ptx_that_the_driver_refuses_is_an_error_with_its_words() -> Result<()> {
     for (ptx, entry) in
         [(FOREIGN, "missing"), (&FOREIGN.replace("add.rn", "bad.rn"), "foreign_add_scaled")]
@@ -85,7 +85,7 @@ fn ptx_that_the_driver_refuses_is_an_error_with_its_words() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn indices_shuffles_and_atomics_do_what_they_say() -> Result<()> {
     let world = on("gpu0").build()?;
     let (one, all) = (world.layout(1)?, 2 * 3 * 4 * 5 * 6 * 7);
@@ -178,7 +178,7 @@ fn twins_on_the_cpu() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn twins_beside_a_gpu() -> Result<()> {
     a_twin_must_give_the_same_bits_unless_it_has_a_tolerance("gpu0")?;
     the_examples_are_right("gpu0,cpu,gpu0")
@@ -191,7 +191,7 @@ fn the_twin_of_the_faulty_kernel_gives_the_known_second_iteration() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_lost_term_is_found_in_the_first_iteration() {
     let ran = example("lost_term")
         .env("KERNWEAVE_DEVICES", "gpu0")
@@ -206,7 +206,7 @@ fn the_lost_term_is_found_in_the_first_iteration() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_check_says_once_that_it_passes_over_a_kernel_without_a_twin() {
     let run = crate::job::program(|| {
         let world = on("gpu0").check(Check::Cpu).build()?;

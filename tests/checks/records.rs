@@ -46,7 +46,7 @@ fn records_of_one_run_agree_on_all_layouts() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_gpu_writes_the_record_of_the_cpu() {
     let folder = tempdir().unwrap();
     record(kernweave("solve convdiff:7"), folder.path(), "a");

@@ -103,7 +103,7 @@ fn a_trace_shows_every_rank_and_shard() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_trace_has_the_times_of_a_gpu() {
     let run = program(diffuse);
     check(run(), "gpu0", 1);

@@ -28,7 +28,7 @@ fn cpu_shards_use_host_memory_whatever_is_asked_for() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn gpu_shards_take_the_best_way_or_the_one_asked_for() {
     assert_travels(1, "gpu0,gpu0", "auto", "device or peer copy");
     assert_travels(1, "gpu0,gpu0", "staging", "host memory");

@@ -71,7 +71,7 @@ fn faults_are_found_on_the_cpu() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn faults_are_found_on_a_gpu() -> Result<()> {
     differences_are_found("gpu0", "gpu0")?;
     the_first_value_that_is_not_finite_is_found("gpu0", "gpu0")
@@ -120,7 +120,7 @@ fn checks_change_no_result_on_the_cpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn checks_change_no_result_on_a_gpu() {
     checks_change_no_result(&COMMANDS[..2], "gpu0,gpu0");
 }

@@ -60,7 +60,7 @@ fn a_kernel_that_panics_names_its_line_on_the_cpu() {
 
 /// A trap ends all use of a GPU in its process, so this test runs itself once for each fault.
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_kernel_that_panics_names_its_line_on_a_gpu() {
     const WHICH: &str = "KERNWEAVE_TEST_FAULT";
     if let Ok(which) = env::var(WHICH) {
@@ -70,7 +70,7 @@ fn a_kernel_that_panics_names_its_line_on_a_gpu() {
     for which in 0..FAULTS.len() {
         let name = "faults::a_kernel_that_panics_names_its_line_on_a_gpu";
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--ignored", "--exact", name]).env(WHICH, which.to_string());
+        command.args(["--include-ignored", "--exact", name]).env(WHICH, which.to_string());
         let output = command.output().unwrap();
         let [out, err] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         assert!(output.status.success() && out.contains("1 passed"), "fault {which}: {out}{err}");

@@ -42,7 +42,7 @@ macro_rules! everywhere {
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[cfg_attr(not(gpu), ignore = "needs a GPU")]
             fn gpu() {
                 $crate::worlds::agree($crate::worlds::gpus(), super::$check);
             }

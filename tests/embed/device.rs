@@ -8,7 +8,7 @@ use crate::borrowed::{arrays, blend, check_stencil, check_swaps, whole};
 use crate::on;
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn host_arrays_are_copied_to_a_gpu_and_back() {
     for devices in ["gpu0", "gpu0,cpu"] {
         check_stencil(&whole(&on(devices)));
@@ -16,7 +16,7 @@ fn host_arrays_are_copied_to_a_gpu_and_back() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn device_buffers_serve_any_shards_and_their_own_gpu_without_a_copy() {
     let _context = cust::quick_init().map(std::mem::ManuallyDrop::new).unwrap();
     for devices in ["gpu0", "gpu0,gpu0", "cpu"] {
@@ -36,7 +36,7 @@ fn device_buffers_serve_any_shards_and_their_own_gpu_without_a_copy() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_borrowing_sees_what_a_stream_was_still_writing() -> Result<()> {
     const LEN: usize = 1 << 22;
     let _context = cust::quick_init().map(std::mem::ManuallyDrop::new).unwrap();
@@ -60,7 +60,7 @@ fn a_borrowing_sees_what_a_stream_was_still_writing() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_table_has_read_pinned_memory_when_it_is_made() -> Result<()> {
     let _context = cust::quick_init().map(std::mem::ManuallyDrop::new).unwrap();
     let world = on("gpu0");

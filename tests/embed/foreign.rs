@@ -104,7 +104,7 @@ fn a_panic_in_a_users_function_becomes_a_code() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn fortran_on_a_gpu_gives_the_bits_of_the_cpu() {
     fortran_gives_the_x_of_the_command_line("gpu0");
     let [cpu, gpu] =
@@ -113,7 +113,7 @@ fn fortran_on_a_gpu_gives_the_bits_of_the_cpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn c_hands_over_device_memory() {
     assert_eq!(program("device", "gpu0").exits(0).stdout, "checked\n");
 }

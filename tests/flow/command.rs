@@ -39,7 +39,7 @@ fn poisson_256_takes_at_most_15_iterations() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn poisson_has_the_same_digest_on_a_gpu() {
     for (n, other) in [(32, "cpu"), (50, "cpu"), (64, "cpu"), (127, "gpu0,cpu"), (256, "gpu0,gpu0")]
     {

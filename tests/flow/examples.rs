@@ -49,7 +49,7 @@ fn adi_has_one_digest() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn adi_has_the_same_digest_on_a_gpu() {
     let others = ["gpu0", "gpu0,gpu0,gpu0,cpu"].map(|devices| on(devices, "adi", "45 10"));
     assert_same_output("adi", "45 10", others.into());
@@ -82,7 +82,7 @@ fn the_cavity_has_one_digest() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_cavity_has_the_same_digest_on_a_gpu() {
     assert_same_output("cavity", "64", vec![on("gpu0", "cavity", "64")]);
     let shared = on("gpu0", "cavity", "27 4");

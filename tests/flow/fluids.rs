@@ -38,7 +38,7 @@ fn lbm_and_euler_have_one_digest() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn lbm_and_euler_have_the_same_digest_on_a_gpu() {
     assert_one_digest("gpu0", 1);
     assert_one_digest("gpu0,gpu0,cpu", 1);
@@ -110,7 +110,7 @@ fn sods_tube_has_the_exact_plateaus_along_each_axis() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_lattice_stays_in_registers() -> Result<()> {
     let world = World::builder().devices("gpu0").build()?;
     let grid = world.grid([96; 3])?;

@@ -19,7 +19,7 @@ macro_rules! on_all_layouts {
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[cfg_attr(not(gpu), ignore = "needs a GPU")]
             fn gpu() {
                 agree(vec![on("gpu0"), on("gpu0,gpu0,gpu0,cpu")], super::$check);
             }

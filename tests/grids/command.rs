@@ -96,7 +96,7 @@ fn every_layout_gives_one_digest() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn every_layout_gives_one_digest_on_a_gpu() {
     let layouts = ["--devices gpu0", "--devices gpu0,gpu0,gpu0,gpu0", "--devices gpu0,cpu"];
     // Each layout meets each model, each grid and each boundary once.
@@ -130,7 +130,7 @@ fn a_killed_run_resumes_on_another_layout() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_killed_run_resumes_on_another_layout_on_a_gpu() {
     killed_and_resumed(&["wave"], "--devices gpu0", "--devices gpu0,cpu,gpu0");
 }

@@ -53,7 +53,7 @@ macro_rules! on_cpus_and_a_gpu {
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[cfg_attr(not(gpu), ignore = "needs a GPU")]
             fn gpu() {
                 super::$check($devices);
             }

@@ -265,7 +265,7 @@ fn halos_hold_what_the_rules_say() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn halos_hold_what_the_rules_say_on_a_gpu() {
     on_random_shards(&["gpu0"], 3, 2);
     on_random_shards(&["gpu0", "cpu", "gpu0"], 4, 1);

@@ -52,7 +52,7 @@ fn a_loop_is_refused_before_it_starts_on_cpus() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_loop_is_refused_before_it_starts_on_a_gpu() {
     a_loop_is_refused_before_it_starts("gpu0");
 }

@@ -36,7 +36,7 @@ fn halos_hold_what_the_rules_say() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn halos_hold_what_the_rules_say_on_a_gpu() {
     on_ranks("halos_hold_what_the_rules_say_on_a_gpu", 2, "gpu0,gpu0", halos);
 }
@@ -49,7 +49,7 @@ fn chains_keep_their_bits() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn chains_keep_their_bits_on_a_gpu() {
     on_ranks("chains_keep_their_bits_on_a_gpu", 2, "cpu", |_, _| {
         chains::ranks_agree(&worlds::on("gpu0").chain(3).build()?)
@@ -156,7 +156,7 @@ fn a_run_resumes_on_other_ranks_with_the_same_result() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_run_resumes_on_other_ranks_with_the_same_result_on_a_gpu() {
     ranks_give_the_same_digests_and_files(1, "gpu0");
 }

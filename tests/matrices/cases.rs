@@ -74,7 +74,7 @@ fn the_edge_cases_hold_on_three_ranks() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_edge_cases_hold_on_a_gpu() {
     edge_cases_hold(1, |run| run.args("--devices gpu0"));
 }

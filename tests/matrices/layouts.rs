@@ -71,21 +71,21 @@ agree! {
     #[cfg_attr(not(all(matrices, feature = "mpi")), ignore = "needs MPI and KERNWEAVE_MATRICES")]
     add20_on_ranks: public_matrix("add20.mtx.gz"), "", RANKS;
 
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     convdiff_on_a_gpu: "convdiff:32", "", GPUS;
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     hepta_on_a_gpu: "hepta:1000000", "--max-iters 50", ONE_GPU;
     #[cfg(matrices)]
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     add20_on_a_gpu: public_matrix("add20.mtx.gz"), "", GPUS;
     #[cfg(matrices)]
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     long_rows_on_a_gpu: public_matrix("hangGlider_2.mtx"), "--max-iters 40", ONE_GPU;
     #[cfg(feature = "mpi")]
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     convdiff_on_ranks_of_a_gpu: "convdiff:32", "", GPU_RANKS;
     #[cfg(all(matrices, feature = "mpi"))]
-    #[ignore = "needs a GPU"]
+    #[cfg_attr(not(gpu), ignore = "needs a GPU")]
     add20_on_ranks_of_a_gpu: public_matrix("add20.mtx.gz"), "", &GPU_RANKS[1..3];
 }
 

@@ -153,7 +153,7 @@ fn one_of_four_ranks_holds_at_most_35_percent_of_what_one_rank_holds() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_problem_too_large_for_the_gpu_runs_with_the_flags_that_the_message_gives() {
     let solve = || kernweave("solve poisson:64").env("KERNWEAVE_MEMORY", "24M");
     let ran = solve().args("--devices gpu0").exits(2);

@@ -31,7 +31,7 @@ fn hepta_gives_the_published_table_on_the_cpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn hepta_gives_the_published_table_on_a_gpu() {
     hepta_gives_the_published_table("gpu0");
 }
@@ -73,14 +73,14 @@ fn scipy_confirms_orsirr() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn scipy_confirms_convdiff_on_a_gpu() {
     scipy_confirms("convdiff:64".as_ref(), "x.npy", "--devices gpu0");
 }
 
 #[test]
 #[cfg(matrices)]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn scipy_confirms_orsirr_on_a_gpu() {
     scipy_confirms(&public_matrix("orsirr_1.mtx"), "x.mtx", "--precond jacobi --devices gpu0");
 }

@@ -140,7 +140,7 @@ fn both_give_it_on_three_ranks() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn both_give_it_on_a_gpu() {
     print_the_same(&[
         |run| run.env("KERNWEAVE_DEVICES", "gpu0"),
@@ -149,13 +149,13 @@ fn both_give_it_on_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn both_give_it_on_three_ranks_of_a_gpu() {
     print_the_same(&[|run| run.env("KERNWEAVE_DEVICES", "gpu0").ranks(3)]);
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_cpu_agrees_with_each_statement_of_fem_on_a_gpu() {
     let run = example("fem").arg(fixture("tetrahedra")).env("KERNWEAVE_DEVICES", "gpu0,gpu0");
     run.env("KERNWEAVE_CHECK", "cpu").exits(0);

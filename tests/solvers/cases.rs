@@ -54,7 +54,7 @@ fn the_table_holds_on_three_ranks() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn the_table_holds_on_a_gpu() {
     assert_eq!(the_table_holds(ONE_SHARD), the_table_holds(|run| run.args("--devices gpu0")));
 }
@@ -95,7 +95,7 @@ fn a_rounded_singular_system_needs_its_null_space_on_one_shard_and_on_three() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn a_rounded_singular_system_needs_its_null_space_on_a_gpu() {
     a_rounded_singular_system_needs_its_null_space(|run| run.args("--devices gpu0"));
 }

@@ -38,19 +38,19 @@ fn on_cpus() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn on_a_gpu() -> Result<()> {
     agree::<f64>([(on("gpu0"), Format::Banded)])
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn in_csr_on_a_gpu() -> Result<()> {
     agree::<f64>([(on("gpu0"), Format::Csr)])
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn on_two_shards_of_a_gpu_and_the_cpu() -> Result<()> {
     agree::<f32>([(on("gpu0,gpu0,cpu"), Format::Sell)])
 }

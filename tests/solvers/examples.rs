@@ -29,7 +29,7 @@ fn are_right_on_three_shards() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn are_right_on_a_gpu() {
     agree_with_the_cpu("gpu0");
 }

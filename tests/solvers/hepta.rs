@@ -60,7 +60,7 @@ fn gives_the_table_within_140_bytes_a_row_on_the_cpu() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn gives_the_table_within_140_bytes_a_row_on_a_gpu() -> Result<()> {
     gives_the_table_within_140_bytes_a_row(&on("gpu0").build()?)
 }

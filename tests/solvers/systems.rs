@@ -21,7 +21,7 @@ macro_rules! on_cpu_and_gpu {
             }
 
             #[test]
-            #[ignore = "needs a GPU"]
+            #[cfg_attr(not(gpu), ignore = "needs a GPU")]
             fn gpu() {
                 agree(vec![on("gpu0")], super::$check);
             }

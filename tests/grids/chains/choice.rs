@@ -55,7 +55,7 @@ fn chains_are_chosen_where_they_gain_on_the_cpu() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn chains_are_chosen_where_they_gain_on_a_gpu() -> Result<()> {
     let plan = plan_of(&on("gpu0").build()?, [256; 3], |next, u| launch(Grind, next, u))?;
     assert_eq!(plan.chains(), [0; 0], "{plan}");

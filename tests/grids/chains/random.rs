@@ -261,14 +261,14 @@ fn random_programs_keep_their_bits_across_tiles() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn random_programs_keep_their_bits_on_a_gpu_in_one_and_two_dimensions() {
     all_agree(gpus(), 3, [3000]);
     all_agree(gpus(), 10, [200, 700]);
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[cfg_attr(not(gpu), ignore = "needs a GPU")]
 fn random_programs_keep_their_bits_on_a_gpu_in_three_dimensions() {
     all_agree(gpus(), 10, [40, 70, 150]);
 }
